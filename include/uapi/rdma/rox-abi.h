@@ -1,0 +1,339 @@
+/* SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR Linux-OpenIB) */
+/*
+ * The user ABI of rox, the software RoCEv2 device.
+ *
+ * Responses grow at their end, and what a kernel does not know reads as zero.
+ * Reserved input must be zero. Ignore reserved output and unknown flags.
+ */
+#ifndef ROX_ABI_USER_H
+#define ROX_ABI_USER_H
+
+#include <linux/types.h>
+#include <rdma/ib_user_verbs.h>
+
+#define ROX_ABI_VERSION 1
+
+/* Provisional, until enum rdma_driver_id has an entry for rox. */
+#define ROX_DRIVER_ID 0x726f78
+
+/**
+ * struct rox_mapping - Memory to map from the uverbs file, with MAP_SHARED
+ * @offset: The offset for mmap()
+ * @length: The only length that mmap() accepts
+ */
+struct rox_mapping {
+	__aligned_u64 offset;
+	__aligned_u64 length;
+};
+
+/* Contexts */
+
+enum rox_qp_caps {
+	ROX_QP_CAP_WRITE_IMM = 1 << 0,
+};
+
+/**
+ * struct rox_alloc_ucontext_resp - Response to opening the device
+ * @comp_mask: No bit is defined
+ * @clock: A read-only page that holds a struct rox_clock_page
+ * @counters: A read-only table of struct rox_counter_desc
+ * @raw_offset_ns: What the caller's time namespace adds to CLOCK_MONOTONIC_RAW,
+ *                 modulo 2^64
+ * @counter_count: Entries in @counters
+ * @counter_desc_size: Bytes from one of those entries to the next
+ * @qp_caps: The enum rox_qp_caps that QPs of this device can have
+ * @reserved: Zero
+ */
+struct rox_alloc_ucontext_resp {
+	__aligned_u64 comp_mask;
+	struct rox_mapping clock;
+	struct rox_mapping counters;
+	__aligned_u64 raw_offset_ns;
+	__u32 counter_count;
+	__u32 counter_desc_size;
+	__u32 qp_caps;
+	__u32 reserved;
+};
+
+/* The core clock */
+
+enum rox_clock_flags {
+	/* The device has been removed, and the page is no longer updated. */
+	ROX_CLOCK_GONE = 1 << 0,
+};
+
+/**
+ * struct rox_clock_page - What a process needs to compute the device's time
+ * @info: Converts ticks to CLOCK_REALTIME. Its sequence counter, @info.sign,
+ *        covers the whole page, and @info.mask is the clock's width.
+ * @base_ns: CLOCK_MONOTONIC_RAW, outside any time namespace, at tick @start
+ * @start: The clock's first value
+ * @khz: The clock's rate
+ * @flags: enum rox_clock_flags
+ *
+ * With raw as CLOCK_MONOTONIC_RAW less the context's raw_offset_ns, the clock
+ * reads (start + floor((raw - base_ns) * khz / 1000000)) & info.mask.
+ */
+struct rox_clock_page {
+	struct ib_uverbs_clock_info info;
+	__aligned_u64 base_ns;
+	__aligned_u64 start;
+	__u32 khz;
+	__u32 flags;
+};
+
+/* Rings */
+
+enum rox_ring_flags {
+	/*
+	 * The kernel will not look at this ring unasked. Publish the producer
+	 * index, issue a full fence, and if this is set, ring the doorbell: a
+	 * POST_SEND command with no work requests, for either ring of the QP.
+	 */
+	ROX_RING_NEED_DOORBELL = 1 << 0,
+	/* The QP's state does not allow posting to this ring. */
+	ROX_RING_CLOSED = 1 << 1,
+	/* The device has been removed. No further completion will come. */
+	ROX_RING_GONE = 1 << 2,
+	/* This CQ overflowed and lost completions. No further one will come. */
+	ROX_RING_OVERRUN = 1 << 3,
+};
+
+/**
+ * struct rox_ring_header - The shared state of a ring, a cache line a field
+ * @producer: Entries ever added, modulo 2^32. Written with release ordering.
+ * @reserved0: Zero
+ * @consumer: Entries ever released, likewise. The kernel releases a work
+ *            request before it publishes the completion, and releases all of
+ *            them when the QP is reset.
+ * @reserved1: Zero
+ * @flags: enum rox_ring_flags, written by the kernel alone
+ * @reserved2: Zero
+ */
+struct rox_ring_header {
+	__u32 producer;
+	__u32 reserved0[15];
+	__u32 consumer;
+	__u32 reserved1[15];
+	__u32 flags;
+	__u32 reserved2[15];
+};
+
+/**
+ * struct rox_ring_desc - Where a ring lies in its mapping
+ * @header_offset: Of the struct rox_ring_header
+ * @entries_offset: Of the first entry
+ * @entry_count: A power of two. Index i is in entry i & (entry_count - 1), and
+ *               all entries can be in use at once.
+ * @entry_size: Bytes from one entry to the next
+ */
+struct rox_ring_desc {
+	__aligned_u64 header_offset;
+	__aligned_u64 entries_offset;
+	__u32 entry_count;
+	__u32 entry_size;
+};
+
+/* Queue pairs */
+
+/**
+ * struct rox_create_qp_resp - Response to creating a QP
+ * @comp_mask: No bit is defined
+ * @mapping: Holds both rings
+ * @sq: The ring of struct rox_send_wqe
+ * @rq: The ring of struct rox_recv_wqe
+ * @caps: enum rox_qp_caps
+ * @reserved: Zero
+ */
+struct rox_create_qp_resp {
+	__aligned_u64 comp_mask;
+	struct rox_mapping mapping;
+	struct rox_ring_desc sq;
+	struct rox_ring_desc rq;
+	__u32 caps;
+	__u32 reserved;
+};
+
+struct rox_sge {
+	__aligned_u64 addr;
+	__u32 length;
+	__u32 lkey;
+};
+
+enum rox_send_flags {
+	ROX_SEND_FENCE = 1 << 0,
+	ROX_SEND_SIGNALED = 1 << 1,
+	ROX_SEND_SOLICITED = 1 << 2,
+	ROX_SEND_INLINE = 1 << 3,
+};
+
+/**
+ * struct rox_send_wqe - The start of a send ring's entry
+ * @wr_id: Returned in the completion
+ * @opcode: enum ib_uverbs_wr_opcode
+ * @flags: enum rox_send_flags
+ * @count: How many struct rox_sge follow, or with ROX_SEND_INLINE, bytes
+ * @imm_data: For the opcodes with an immediate
+ * @remote_addr: For WRITEs
+ * @rkey: For WRITEs
+ * @reserved: Zero. Room for the arguments of other opcodes.
+ */
+struct rox_send_wqe {
+	__aligned_u64 wr_id;
+	__u8 opcode;
+	__u8 flags;
+	__u16 count;
+	__be32 imm_data;
+	__aligned_u64 remote_addr;
+	__u32 rkey;
+	__u32 reserved[9];
+};
+
+/**
+ * struct rox_recv_wqe - The start of a receive ring's entry
+ * @wr_id: Returned in the completion
+ * @num_sge: How many struct rox_sge follow
+ * @reserved: Zero
+ */
+struct rox_recv_wqe {
+	__aligned_u64 wr_id;
+	__u32 num_sge;
+	__u32 reserved;
+};
+
+/* Completion queues */
+
+/**
+ * struct rox_create_cq_resp - Response to creating a CQ
+ * @comp_mask: No bit is defined
+ * @mapping: Holds the ring
+ * @ring: The ring of struct rox_cqe
+ */
+struct rox_create_cq_resp {
+	__aligned_u64 comp_mask;
+	struct rox_mapping mapping;
+	struct rox_ring_desc ring;
+};
+
+/* What completed. Error completions have a valid opcode too; zero is none. */
+enum rox_cqe_opcode {
+	ROX_CQE_SEND = 1,
+	ROX_CQE_SEND_IMM = 2,
+	ROX_CQE_WRITE = 3,
+	ROX_CQE_WRITE_IMM = 4,
+	ROX_CQE_RECV = 128,
+	ROX_CQE_RECV_IMM = 129,
+	ROX_CQE_RECV_INV = 130,
+	ROX_CQE_RECV_WRITE_IMM = 131,
+};
+
+/**
+ * struct rox_cqe - A completion
+ * @wr_id: From the work request
+ * @timestamp: The core clock when this was created, if the CQ asked, else zero
+ * @byte_len: The message's length
+ * @ex: The immediate as posted, or the key that ROX_CQE_RECV_INV invalidated
+ * @qp_num: The local QP
+ * @src_qp: The remote QP
+ * @opcode: enum rox_cqe_opcode
+ * @status: As enum ibv_wc_status
+ * @port_num: The local port
+ * @reserved0: Zero
+ * @reserved1: Zero
+ */
+struct rox_cqe {
+	__aligned_u64 wr_id;
+	__aligned_u64 timestamp;
+	__u32 byte_len;
+	__u32 ex;
+	__u32 qp_num;
+	__u32 src_qp;
+	__u8 opcode;
+	__u8 status;
+	__u8 port_num;
+	__u8 reserved0;
+	__u32 reserved1[7];
+};
+
+/* Counters */
+
+/*
+ * An item for ibv_read_counters_ex() is a scope in bits 56 to 63, an object
+ * in bits 16 to 47 and a counter in bits 0 to 15. The other bits are zero.
+ */
+#define ROX_ITEM_SCOPE_SHIFT 56
+#define ROX_ITEM_OBJECT_SHIFT 16
+
+enum rox_counter_scope {
+	/* The object is the port's number less one. */
+	ROX_SCOPE_PORT = 0,
+	/* The object is the QP's number. No counter has this scope yet. */
+	ROX_SCOPE_QP = 1,
+};
+
+enum rox_counter_unit {
+	ROX_UNIT_PACKETS = 0,
+	ROX_UNIT_BYTES = 1,
+	ROX_UNIT_MESSAGES = 2,
+	ROX_UNIT_EVENTS = 3,
+};
+
+/* Each one's name is its identifier in lower case, without the prefix. */
+enum rox_counter {
+	ROX_COUNTER_TX_PKTS = 0,
+	ROX_COUNTER_RX_PKTS = 1,
+	ROX_COUNTER_TX_BYTES = 2,
+	ROX_COUNTER_RX_BYTES = 3,
+	ROX_COUNTER_RX_WRITE_IMM_REQUESTS = 4,
+	ROX_COUNTER_RX_WRITE_REQUESTS = 5,
+	ROX_COUNTER_RX_SEND_REQUESTS = 6,
+	ROX_COUNTER_TX_SAME_DEVICE_PKTS = 7,
+	ROX_COUNTER_TX_RETRANSMITTED_PKTS = 8,
+	ROX_COUNTER_DUPLICATE_REQUEST = 9,
+	ROX_COUNTER_OUT_OF_SEQUENCE = 10,
+	ROX_COUNTER_OUT_OF_BUFFER = 11,
+	ROX_COUNTER_PACKET_SEQ_ERR = 12,
+	ROX_COUNTER_RNR_NAK_RETRY_ERR = 13,
+	ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR = 14,
+	ROX_COUNTER_REQ_CQE_ERROR = 15,
+	ROX_COUNTER_REQ_CQE_FLUSH_ERROR = 16,
+	ROX_COUNTER_REQ_REMOTE_ACCESS_ERRORS = 17,
+	ROX_COUNTER_REQ_REMOTE_INVALID_REQUEST = 18,
+	ROX_COUNTER_REQ_TRANSPORT_RETRIES_EXCEEDED = 19,
+	ROX_COUNTER_REQ_RNR_RETRIES_EXCEEDED = 20,
+	ROX_COUNTER_RESP_CQE_ERROR = 21,
+	ROX_COUNTER_RESP_CQE_FLUSH_ERROR = 22,
+	ROX_COUNTER_RESP_REMOTE_ACCESS_ERRORS = 23,
+	ROX_COUNTER_RESP_LOCAL_LENGTH_ERROR = 24,
+	ROX_COUNTER_RX_ICRC_ENCAPSULATED = 25,
+	ROX_COUNTER_RX_DROP_MALFORMED = 26,
+	ROX_COUNTER_RX_DROP_UNKNOWN_QP = 27,
+	ROX_COUNTER_RX_DROP_QP_STATE = 28,
+	ROX_COUNTER_RX_DROP_ADDRESS = 29,
+	ROX_COUNTER_RX_DROP_PKEY = 30,
+	ROX_COUNTER_RX_DROP_OPCODE = 31,
+	ROX_COUNTER_RX_DROP_UNEXPECTED_ACK = 32,
+	ROX_COUNTER_RX_DROP_BACKLOG = 33,
+	ROX_COUNTER_TX_DROP_NO_ROUTE = 34,
+	ROX_COUNTER_TX_DROP_NO_MEMORY = 35,
+	ROX_COUNTER_TX_DROP_STACK = 36,
+	ROX_COUNTER_CQ_DROP_OVERRUN = 37,
+};
+
+/**
+ * struct rox_counter_desc - An entry of a context's table of counters
+ * @counter: The low 16 bits of its items
+ * @scope: enum rox_counter_scope
+ * @unit: enum rox_counter_unit
+ * @reserved: Zero
+ * @name: As in sysfs, with a NUL after it
+ */
+struct rox_counter_desc {
+	__u16 counter;
+	__u8 scope;
+	__u8 unit;
+	__u32 reserved;
+	__u8 name[56];
+};
+
+#endif /* ROX_ABI_USER_H */
