@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB */
+/*
+ * Direct verbs for rox, the software RoCEv2 device. Link with -lrox, and see
+ * roxdv(7).
+ *
+ * Structures grow at their end. A function that fills one takes its size as
+ * the caller knows it, writes exactly that many bytes, and zeroes what the
+ * library does not know. comp_mask is output, and names the later fields that
+ * are valid; no bit is defined yet.
+ *
+ * Functions that return int return 0 or a positive errno: EOPNOTSUPP for an
+ * object of another driver, EINVAL for a size below the structure's first.
+ */
+#ifndef __ROXDV_H__
+#define __ROXDV_H__
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <infiniband/verbs.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+bool roxdv_is_supported(struct ibv_device *device);
+
+/* Devices */
+
+enum roxdv_qp_caps {
+	ROXDV_QP_CAP_WRITE_IMM = 1 << 0,
+};
+
+struct roxdv_device_attr {
+	uint64_t comp_mask;
+	/* Where the provider mapped struct rox_clock_page of <rdma/rox-abi.h> */
+	const void *clock_page;
+	/* For mapping that page again, from the context's cmd_fd */
+	uint64_t clock_mmap_offset;
+	uint64_t clock_mmap_length;
+	/* What the opener's time namespace adds to CLOCK_MONOTONIC_RAW */
+	int64_t raw_offset_ns;
+	/* The enum roxdv_qp_caps that QPs of this device can have */
+	uint32_t qp_caps;
+	/* How many items roxdv_query_counter_item() lists */
+	uint32_t num_counter_items;
+};
+
+int roxdv_query_device(struct ibv_context *context,
+		       struct roxdv_device_attr *attr, size_t size);
+
+/* Rings. <rdma/rox-abi.h> has their contents and their protocol. */
+
+/* This one is embedded in others, and so never grows. */
+struct roxdv_ring {
+	/* A struct rox_ring_header */
+	void *header;
+	void *entries;
+	/* A power of two */
+	uint32_t entry_count;
+	uint32_t entry_size;
+};
+
+struct roxdv_qp_attr {
+	uint64_t comp_mask;
+	struct roxdv_ring sq;
+	struct roxdv_ring rq;
+	/* The one mapping of the context's cmd_fd that holds both rings */
+	uint64_t mmap_offset;
+	uint64_t mmap_length;
+	/* enum roxdv_qp_caps */
+	uint32_t caps;
+	uint32_t reserved;
+};
+
+int roxdv_query_qp(struct ibv_qp *qp, struct roxdv_qp_attr *attr, size_t size);
+
+struct roxdv_cq_attr {
+	uint64_t comp_mask;
+	struct roxdv_ring ring;
+	uint64_t mmap_offset;
+	uint64_t mmap_length;
+};
+
+int roxdv_query_cq(struct ibv_cq *cq, struct roxdv_cq_attr *attr, size_t size);
+
+/* Items for ibv_read_counters_ex() */
+
+/* roxdv_query_counter_item() lists the others. */
+enum roxdv_counter {
+	ROXDV_COUNTER_TX_PKTS = 0,
+	ROXDV_COUNTER_RX_PKTS = 1,
+	ROXDV_COUNTER_TX_BYTES = 2,
+	ROXDV_COUNTER_RX_BYTES = 3,
+	ROXDV_COUNTER_RX_WRITE_IMM_REQUESTS = 4,
+};
+
+/* Skip an item whose scope you do not know. */
+enum roxdv_counter_scope {
+	ROXDV_SCOPE_PORT = 0,
+};
+
+enum roxdv_counter_unit {
+	ROXDV_UNIT_PACKETS = 0,
+	ROXDV_UNIT_BYTES = 1,
+	ROXDV_UNIT_MESSAGES = 2,
+	ROXDV_UNIT_EVENTS = 3,
+};
+
+#define ROXDV_COUNTER_NAME_MAX 64
+
+struct roxdv_counter_item {
+	uint64_t comp_mask;
+	uint64_t item;
+	/* From 1, or 0 if the scope is not a port */
+	uint32_t port_num;
+	/* The same on every port: the argument of roxdv_port_item() */
+	uint16_t counter;
+	/* enum roxdv_counter_scope */
+	uint8_t scope;
+	/* enum roxdv_counter_unit */
+	uint8_t unit;
+	/* As in ports/N/hw_counters, with a NUL after it */
+	char name[ROXDV_COUNTER_NAME_MAX];
+};
+
+/* Count index up from 0, until ENOENT. Port 1's items come first. */
+int roxdv_query_counter_item(struct ibv_context *context, uint32_t index,
+			     struct roxdv_counter_item *item, size_t size);
+
+/* The item for one counter of one port. Ports are numbered from 1. */
+static inline uint64_t roxdv_port_item(uint32_t port_num, uint16_t counter)
+{
+	return (uint64_t)(port_num - 1) << 16 | counter;
+}
+
+/* The core clock */
+
+enum roxdv_clock_flags {
+	/* The device has been removed, and these values are its last. */
+	ROXDV_CLOCK_GONE = 1 << 0,
+};
+
+struct roxdv_clock_info {
+	uint64_t comp_mask;
+	/* At tick cycles, CLOCK_REALTIME was nsec + frac / 2^shift. */
+	uint64_t cycles;
+	uint64_t nsec;
+	uint64_t frac;
+	/* A tick lasts mult / 2^shift nanoseconds. */
+	uint32_t mult;
+	uint32_t shift;
+	/* The clock's width */
+	uint64_t mask;
+	/* At tick start, CLOCK_MONOTONIC_RAW less raw_offset_ns was base_ns. */
+	uint64_t start;
+	uint64_t base_ns;
+	uint32_t khz;
+	/* enum roxdv_clock_flags */
+	uint32_t flags;
+};
+
+/* Takes a consistent snapshot of the clock page, with no system call. */
+int roxdv_get_clock_info(struct ibv_context *context,
+			 struct roxdv_clock_info *info, size_t size);
+
+/*
+ * Converts ticks to nanoseconds since the epoch. They must lie within half
+ * the clock's period of info->cycles, on either side.
+ */
+uint64_t roxdv_ticks_to_ns(const struct roxdv_clock_info *info, uint64_t ticks);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* __ROXDV_H__ */
