@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RoCEv2 transport: wire formats and the reliable connection's state machines.
+//!
+//! Nothing here does I/O, reads a clock, locks or allocates. Queues, memory, time and the CRC come
+//! in through traits, so that the kernel and the simulator in `tools/sim` run the same code.
+//!
+//! A [`Requester`] cuts work requests into [`Burst`]s, and a [`Responder`] executes them and
+//! answers with [`Ack`]s. A driver may hand both over as they are, or send them through [`wire`] a
+//! packet at a time, with the same effect. Time is in nanoseconds, on any monotonic clock.
+//!
+//! `Documentation/infiniband/rox/transport.rst` has the rules and the table of errors.
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod ack;
+mod burst;
+mod number;
+mod report;
+pub mod requester;
+pub mod responder;
+mod time;
+pub mod wire;
+
+pub use crate::{
+    ack::{
+        Ack,
+        Nak,
+        Syndrome, //
+    },
+    burst::{
+        Burst,
+        Immediate,
+        Operation,
+        Reth,
+        MAX_MESSAGE, //
+    },
+    number::{
+        Mtu,
+        Pkey,
+        Psn,
+        Qpn, //
+    },
+    report::{
+        AsyncEvent,
+        Event,
+        Status, //
+    },
+    requester::Requester,
+    responder::Responder,
+    time::{
+        AckTimeout,
+        RnrTimer, //
+    }, //
+};

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the state machines report: completion statuses, asynchronous events and counted events.
+
+/// How a work request ended. `as u8` gives `enum ib_wc_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Status {
+    /// It was carried out.
+    Success = 0,
+    /// The message is too long for the transport, or for the receive.
+    LocalLength = 1,
+    /// The work request is malformed, or the device could not carry it out.
+    LocalQpOperation = 2,
+    /// A local key does not allow the access.
+    LocalProtection = 4,
+    /// The QP failed before the request was done.
+    Flushed = 5,
+    /// The WRITE with immediate that consumed this receive was denied access.
+    LocalAccess = 8,
+    /// The responder found the request invalid.
+    RemoteInvalidRequest = 9,
+    /// The remote key does not allow the access.
+    RemoteAccess = 10,
+    /// The responder failed for a reason of its own.
+    RemoteOperation = 11,
+    /// Time-outs and sequence NAKs used up `retry_cnt`.
+    RetryExceeded = 12,
+    /// RNR NAKs used up `rnr_retry`.
+    RnrRetryExceeded = 13,
+}
+
+/// The asynchronous event for a responder's failure that no completion reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AsyncEvent {
+    /// `IB_EVENT_QP_FATAL`.
+    Fatal,
+    /// `IB_EVENT_QP_REQ_ERR`.
+    InvalidRequest,
+    /// `IB_EVENT_QP_ACCESS_ERR`.
+    AccessError,
+}
+
+/// Something to count that only the state machines see. Each has one counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// `rx_send_requests`: whole SENDs received, with or without an immediate.
+    SendReceived,
+    /// `rx_write_requests`: whole WRITEs received, with or without an immediate.
+    WriteReceived,
+    /// `rx_write_imm_requests`: those of the WRITEs that had an immediate.
+    WriteImmReceived,
+    /// `tx_retransmitted_pkts`: request packets sent again.
+    Retransmitted,
+    /// `duplicate_request`: request packets that had been executed before.
+    DuplicateRequest,
+    /// `out_of_sequence`: request packets dropped for being ahead of the expected one.
+    OutOfSequence,
+    /// `out_of_buffer`: request packets dropped for want of a receive.
+    OutOfBuffer,
+    /// `packet_seq_err`: sequence NAKs received within the retry limit.
+    SequenceNak,
+    /// `rnr_nak_retry_err`: RNR NAKs received within the retry limit.
+    RnrNak,
+    /// `local_ack_timeout_err`: time-outs within the retry limit.
+    AckTimeout,
+    /// `rx_drop_unexpected_ack`: ACKs and NAKs that were stale, repeated or for nothing sent.
+    UnexpectedAck,
+    /// `resp_remote_access_errors`: requests that the responder denied access.
+    AccessDenied,
+}
