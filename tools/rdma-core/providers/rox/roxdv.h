@@ -161,7 +161,7 @@ struct roxdv_clock_info {
 	uint32_t flags;
 };
 
-/* Takes a consistent snapshot of the clock page, with no system call. */
+/* Takes a consistent snapshot of the clock page, with no call to the driver. */
 int roxdv_get_clock_info(struct ibv_context *context,
 			 struct roxdv_clock_info *info, size_t size);
 

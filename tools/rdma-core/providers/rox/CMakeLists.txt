@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: (GPL-2.0 OR Linux-OpenIB)
+
+rdma_shared_provider(rox librox.map
+  1 1.0.${PACKAGE_VERSION}
+  clock.c
+  counters.c
+  cq.c
+  dv.c
+  memory.c
+  poll.c
+  post.c
+  qp.c
+  rox.c
+)
+
+publish_headers(infiniband
+  roxdv.h
+)
+
+rdma_pkg_config("rox" "libibverbs" "${CMAKE_THREAD_LIBS_INIT}")

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+/* The core clock, computed from the clock page with no call to the driver. */
+
+#include <config.h>
+
+#include <sched.h>
+#include <time.h>
+
+#include "rox.h"
+
+#define NSEC_PER_MSEC 1000000
+#define NSEC_PER_SEC 1000000000
+
+/* How far from CLOCK_REALTIME the kernel lets the page drift */
+#define PAGE_ERROR_NS NSEC_PER_MSEC
+
+/* An update takes a few stores. Any longer, and its writer was preempted. */
+#define TRIES_BEFORE_YIELD 1024
+
+void rox_read_clock(const struct rox_context *ctx,
+		    struct roxdv_clock_info *info)
+{
+	const struct rox_clock_page *page = ctx->clock.addr;
+	unsigned int tries;
+
+	for (tries = 1;; tries++) {
+		uint32_t sign = rox_load_acquire(&page->info.sign);
+
+		*info = (struct roxdv_clock_info){
+			.cycles = page->info.cycles,
+			.nsec = page->info.nsec,
+			.frac = page->info.frac,
+			.mult = page->info.mult,
+			.shift = page->info.shift,
+			.mask = page->info.mask,
+			.start = page->start,
+			.base_ns = page->base_ns,
+			.khz = page->khz,
+			.flags = page->flags,
+		};
+
+		/* Finish the copy before checking that nothing changed. */
+		atomic_thread_fence(memory_order_acquire);
+		if (!(sign & 1) && sign == rox_load_acquire(&page->info.sign))
+			return;
+
+		if (tries % TRIES_BEFORE_YIELD == 0)
+			sched_yield();
+	}
+}
+
+/* (value * mult + add) >> shift in 128 bits, a type that 32-bit targets lack */
+static uint64_t mul_add_shr(uint64_t value, uint32_t mult, uint64_t add,
+			    uint32_t shift)
+{
+	uint64_t upper = (value >> 32) * mult;
+	uint64_t low = (value & UINT32_MAX) * mult;
+	uint64_t high = upper >> 32;
+
+	high += __builtin_add_overflow(low, upper << 32, &low);
+	high += __builtin_add_overflow(low, add, &low);
+
+	return shift ? (high << (64 - shift)) | (low >> shift) : low;
+}
+
+uint64_t roxdv_ticks_to_ns(const struct roxdv_clock_info *info, uint64_t ticks)
+{
+	uint64_t after = (ticks - info->cycles) & info->mask;
+	uint64_t before = (info->cycles - ticks) & info->mask;
+	uint64_t round_up = (UINT64_C(1) << info->shift) - 1;
+
+	if (after <= before)
+		return info->nsec +
+		       mul_add_shr(after, info->mult, info->frac, info->shift);
+
+	/* Rounding the distance up rounds the time down, as on the other side. */
+	return info->nsec - mul_add_shr(before, info->mult,
+					round_up - info->frac, info->shift);
+}
+
+/*
+ * Converts a CQ's next timestamp. Refreshing the page can move time back by up
+ * to the page's error, which must not show. More than that is a clock step.
+ */
+uint64_t rox_wallclock_ns(const struct rox_context *ctx, uint64_t ticks,
+			  uint64_t previous_ns)
+{
+	struct roxdv_clock_info info;
+	uint64_t ns;
+
+	rox_read_clock(ctx, &info);
+	ns = roxdv_ticks_to_ns(&info, ticks);
+	if (ns < previous_ns && previous_ns - ns < PAGE_ERROR_NS)
+		return previous_ns;
+
+	return ns;
+}
+
+static uint64_t ticks_at(const struct roxdv_clock_info *info, uint64_t raw_ns)
+{
+	uint64_t elapsed = raw_ns - info->base_ns;
+	/* Split at the millisecond, which is exact and needs no wider type. */
+	uint64_t ticks = elapsed / NSEC_PER_MSEC * info->khz +
+			 elapsed % NSEC_PER_MSEC * info->khz / NSEC_PER_MSEC;
+
+	return (info->start + ticks) & info->mask;
+}
+
+int rox_query_rt_values(struct ibv_context *context,
+			struct ibv_values_ex *values)
+{
+	struct rox_context *ctx = to_rox_context(context);
+	struct roxdv_clock_info info;
+	struct timespec raw;
+	uint64_t raw_ns;
+
+	if (!check_comp_mask(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK))
+		return EINVAL;
+
+	rox_read_clock(ctx, &info);
+	if (info.flags & ROX_CLOCK_GONE)
+		return EIO;
+
+	if (!(values->comp_mask & IBV_VALUES_MASK_RAW_CLOCK))
+		return 0;
+
+	if (clock_gettime(CLOCK_MONOTONIC_RAW, &raw))
+		return errno;
+
+	raw_ns = (uint64_t)raw.tv_sec * NSEC_PER_SEC + raw.tv_nsec;
+	values->raw_clock.tv_sec = 0;
+	values->raw_clock.tv_nsec = ticks_at(&info, raw_ns - ctx->raw_offset_ns);
+	return 0;
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+/* Devices and contexts. */
+
+#include <config.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "rox.h"
+
+DECLARE_DRV_CMD(rox_context_cmd, IB_USER_VERBS_CMD_GET_CONTEXT, empty,
+		rox_alloc_ucontext_resp);
+
+int rox_map(struct ibv_context *context, struct rox_map *map,
+	    const struct rox_mapping *from, int prot)
+{
+	void *addr;
+
+	addr = mmap(NULL, from->length, prot, MAP_SHARED, context->cmd_fd,
+		    from->offset);
+	if (addr == MAP_FAILED)
+		return errno;
+
+	map->addr = addr;
+	map->from = *from;
+	return 0;
+}
+
+void rox_unmap(struct rox_map *map)
+{
+	if (map->addr)
+		munmap(map->addr, map->from.length);
+	map->addr = NULL;
+}
+
+/*
+ * Destruction normally waits until an object's events are acknowledged, but a
+ * removed device cannot say how many there were. Another thread may still hold
+ * one, so such an object is freed only when its context is closed.
+ */
+void rox_free_at_close(struct ibv_context *context, struct rox_orphan *orphan,
+		       void *object)
+{
+	struct rox_context *ctx = to_rox_context(context);
+
+	orphan->object = object;
+	pthread_mutex_lock(&context->mutex);
+	orphan->next = ctx->orphans;
+	ctx->orphans = orphan;
+	pthread_mutex_unlock(&context->mutex);
+}
+
+static int rox_query_device_ex(struct ibv_context *context,
+			       const struct ibv_query_device_ex_input *input,
+			       struct ibv_device_attr_ex *attr,
+			       size_t attr_size)
+{
+	struct ib_uverbs_ex_query_device_resp resp = {};
+	size_t resp_size = sizeof(resp);
+	uint64_t version;
+	int err;
+
+	err = ibv_cmd_query_device_any(context, input, attr, attr_size, &resp,
+				       &resp_size);
+	if (err)
+		return err;
+
+	version = resp.base.fw_ver;
+	snprintf(attr->orig_attr.fw_ver, sizeof(attr->orig_attr.fw_ver),
+		 "%u.%u.%u", (uint16_t)(version >> 32),
+		 (uint16_t)(version >> 16), (uint16_t)version);
+	return 0;
+}
+
+static int rox_query_port(struct ibv_context *context, uint8_t port_num,
+			  struct ibv_port_attr *attr)
+{
+	struct ibv_query_port cmd;
+
+	return ibv_cmd_query_port(context, port_num, attr, &cmd, sizeof(cmd));
+}
+
+static void rox_free_context(struct ibv_context *context)
+{
+	struct rox_context *ctx = to_rox_context(context);
+
+	while (ctx->orphans) {
+		struct rox_orphan *orphan = ctx->orphans;
+
+		ctx->orphans = orphan->next;
+		free(orphan->object);
+	}
+
+	rox_unmap(&ctx->counters);
+	rox_unmap(&ctx->clock);
+	verbs_uninit_context(&ctx->vctx);
+	free(ctx);
+}
+
+static const struct verbs_context_ops rox_context_ops = {
+	.alloc_pd = rox_alloc_pd,
+	.create_counters = rox_create_counters,
+	.create_cq = rox_create_cq,
+	.create_cq_ex = rox_create_cq_ex,
+	.create_qp = rox_create_qp,
+	.create_qp_ex = rox_create_qp_ex,
+	.dealloc_pd = rox_dealloc_pd,
+	.dereg_mr = rox_dereg_mr,
+	.destroy_counters = rox_destroy_counters,
+	.destroy_cq = rox_destroy_cq,
+	.destroy_qp = rox_destroy_qp,
+	.free_context = rox_free_context,
+	.modify_qp = rox_modify_qp,
+	.poll_cq = rox_poll_cq,
+	.post_recv = rox_post_recv,
+	.post_send = rox_post_send,
+	.query_device_ex = rox_query_device_ex,
+	.query_port = rox_query_port,
+	.query_qp = rox_query_qp,
+	.query_rt_values = rox_query_rt_values,
+	.read_counters = rox_read_counters,
+	.read_counters_ex = rox_read_counters_ex,
+	.reg_mr = rox_reg_mr,
+	.req_notify_cq = ibv_cmd_req_notify_cq,
+};
+
+static int rox_init_context(struct rox_context *ctx)
+{
+	struct ibv_context *context = &ctx->vctx.context;
+	struct rox_context_cmd_resp resp = {};
+	struct rox_context_cmd cmd = {};
+	struct ibv_device_attr_ex attr;
+	int err;
+
+	err = ibv_cmd_get_context(&ctx->vctx, &cmd.ibv_cmd, sizeof(cmd), NULL,
+				  &resp.ibv_resp, sizeof(resp));
+	if (err)
+		return err;
+
+	err = rox_query_device_ex(context, NULL, &attr, sizeof(attr));
+	if (err)
+		return err;
+
+	ctx->port_count = attr.orig_attr.phys_port_cnt;
+	ctx->raw_offset_ns = resp.raw_offset_ns;
+	ctx->counter_count = resp.counter_count;
+	ctx->counter_desc_size = resp.counter_desc_size;
+	ctx->qp_caps = resp.qp_caps;
+
+	err = rox_map(context, &ctx->clock, &resp.clock, PROT_READ);
+	if (err)
+		return err;
+
+	return rox_map(context, &ctx->counters, &resp.counters, PROT_READ);
+}
+
+static struct verbs_context *rox_alloc_context(struct ibv_device *device,
+					       int cmd_fd, void *private_data)
+{
+	struct rox_context *ctx;
+	int err;
+
+	ctx = verbs_init_and_alloc_context(device, cmd_fd, ctx, vctx,
+					   ROX_DRIVER_ID);
+	if (!ctx)
+		return NULL;
+
+	err = rox_init_context(ctx);
+	if (err) {
+		rox_free_context(&ctx->vctx.context);
+		errno = err;
+		return NULL;
+	}
+
+	verbs_set_ops(&ctx->vctx, &rox_context_ops);
+	return &ctx->vctx;
+}
+
+static struct verbs_device *rox_alloc_device(struct verbs_sysfs_dev *sysfs_dev)
+{
+	return calloc(1, sizeof(struct verbs_device));
+}
+
+static void rox_uninit_device(struct verbs_device *device)
+{
+	free(device);
+}
+
+static const struct verbs_match_ent rox_match_table[] = {
+	VERBS_DRIVER_ID(ROX_DRIVER_ID),
+	{},
+};
+
+static const struct verbs_device_ops rox_device_ops = {
+	.name = "rox",
+	.match_min_abi_version = ROX_ABI_VERSION,
+	.match_max_abi_version = ROX_ABI_VERSION,
+	.match_table = rox_match_table,
+	.alloc_context = rox_alloc_context,
+	.alloc_device = rox_alloc_device,
+	.uninit_device = rox_uninit_device,
+};
+
+PROVIDER_DRIVER(rox, rox_device_ops);
+
+bool roxdv_is_supported(struct ibv_device *device)
+{
+	return verbs_get_device(device)->ops == &rox_device_ops;
+}

@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB */
+#ifndef ROX_H
+#define ROX_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+#include <ccan/container_of.h>
+#include <infiniband/driver.h>
+#include <infiniband/kern-abi.h>
+#include <kernel-abi/rox-abi.h>
+#include <rdma/rox-abi.h>
+
+#include "ring.h"
+#include "roxdv.h"
+
+#define ROX_ASSERT_SAME(a, b) static_assert((int)(a) == (int)(b), "Values differ")
+
+/* Memory mapped from the uverbs file. addr is NULL while there is none. */
+struct rox_map {
+	void *addr;
+	struct rox_mapping from;
+};
+
+/* Links an object that was given to rox_free_at_close(). */
+struct rox_orphan {
+	struct rox_orphan *next;
+	void *object;
+};
+
+struct rox_context {
+	struct verbs_context vctx;
+	struct rox_map clock;
+	struct rox_map counters;
+	uint64_t raw_offset_ns;
+	uint32_t counter_count;
+	uint32_t counter_desc_size;
+	uint32_t qp_caps;
+	uint32_t port_count;
+	/* Under vctx.context.mutex */
+	struct rox_orphan *orphans;
+};
+
+struct rox_cq {
+	struct verbs_cq vcq;
+	struct rox_ring ring;
+	/* Unless single_threaded, covers the consumer index and what follows. */
+	pthread_spinlock_t lock;
+	/* The completion at which an extended poll stands */
+	struct ibv_wc wc;
+	uint64_t ticks;
+	uint64_t wallclock_ns;
+
+	bool single_threaded;
+	bool wants_wallclock;
+	struct rox_map map;
+	struct rox_orphan orphan;
+};
+
+/* A send or receive queue */
+struct rox_wq {
+	struct rox_ring ring;
+	uint32_t max_wr;
+	uint32_t max_sge;
+	/* Covers the producer index, and the entries from there to next. */
+	pthread_spinlock_t lock;
+	/* The index after the entries that are built but not yet published */
+	uint32_t next;
+};
+
+struct rox_qp {
+	struct verbs_qp vqp;
+	struct rox_wq sq;
+	struct rox_wq rq;
+	/* Under sq.lock: the ibv_wr_*() batch's latest entry and first error */
+	struct rox_send_wqe *wqe;
+	int batch_err;
+
+	uint32_t max_inline;
+	uint32_t caps;
+	/* The enum ibv_qp_create_send_ops_flags that this QP can post */
+	uint64_t send_ops;
+	struct rox_map map;
+	struct rox_orphan orphan;
+};
+
+static inline struct rox_context *to_rox_context(struct ibv_context *context)
+{
+	return container_of(context, struct rox_context, vctx.context);
+}
+
+static inline struct rox_cq *to_rox_cq(struct ibv_cq *cq)
+{
+	return container_of(cq, struct rox_cq, vcq.cq);
+}
+
+static inline struct rox_qp *to_rox_qp(struct ibv_qp *qp)
+{
+	return container_of(qp, struct rox_qp, vqp.qp);
+}
+
+/*
+ * Removing a device destroys its objects in the kernel, and every command then
+ * fails with EIO. Only the provider's part is left, so destruction goes on.
+ */
+static inline bool rox_destroy_failed(int err)
+{
+	return err && err != EIO;
+}
+
+/* rox.c */
+int rox_map(struct ibv_context *context, struct rox_map *map,
+	    const struct rox_mapping *from, int prot);
+void rox_unmap(struct rox_map *map);
+void rox_free_at_close(struct ibv_context *context, struct rox_orphan *orphan,
+		       void *object);
+
+/* clock.c */
+void rox_read_clock(const struct rox_context *ctx,
+		    struct roxdv_clock_info *info);
+uint64_t rox_wallclock_ns(const struct rox_context *ctx, uint64_t ticks,
+			  uint64_t previous_ns);
+int rox_query_rt_values(struct ibv_context *context,
+			struct ibv_values_ex *values);
+
+/* counters.c */
+struct ibv_counters *rox_create_counters(struct ibv_context *context,
+					 struct ibv_counters_init_attr *attr);
+int rox_destroy_counters(struct ibv_counters *counters);
+int rox_read_counters(struct ibv_counters *counters, uint64_t *values,
+		      uint32_t ncounters, uint32_t flags);
+int rox_read_counters_ex(struct ibv_counters *counters, const uint64_t *items,
+			 uint64_t *values, uint64_t *timestamps,
+			 uint32_t ncounters, uint32_t flags);
+uint32_t rox_count_items(const struct rox_context *ctx);
+int rox_find_item(const struct rox_context *ctx, uint32_t index,
+		  struct roxdv_counter_item *item);
+
+/* cq.c */
+struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
+			     struct ibv_comp_channel *channel, int comp_vector);
+struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
+				   struct ibv_cq_init_attr_ex *attr);
+int rox_destroy_cq(struct ibv_cq *ibcq);
+
+/* memory.c */
+struct ibv_pd *rox_alloc_pd(struct ibv_context *context);
+int rox_dealloc_pd(struct ibv_pd *pd);
+struct ibv_mr *rox_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
+			  uint64_t iova, int access);
+int rox_dereg_mr(struct verbs_mr *vmr);
+
+/* poll.c */
+int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc);
+void rox_set_poll_ops(struct ibv_cq_ex *cqx);
+
+/* post.c */
+uint64_t rox_send_ops(uint32_t qp_caps);
+int rox_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
+		  struct ibv_send_wr **bad_wr);
+int rox_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
+		  struct ibv_recv_wr **bad_wr);
+void rox_set_wr_ops(struct ibv_qp_ex *qpx);
+
+/* qp.c */
+struct ibv_qp *rox_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
+struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
+				struct ibv_qp_init_attr_ex *attr);
+int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
+		 struct ibv_qp_init_attr *init_attr);
+int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask);
+int rox_destroy_qp(struct ibv_qp *ibqp);
+
+#endif /* ROX_H */
