@@ -267,10 +267,17 @@ impl Requester {
             }
         };
 
-        let to_ack = room.min(ACK_INTERVAL.wrapping_sub(packet % ACK_INTERVAL));
-        let count = to_ack.min(limit);
-        let mut burst = self.message(&request).slice(packet, count);
-        burst.ack_request = burst.last || count == to_ack;
+        let message = self.message(&request);
+        let rest = message.packet_count().wrapping_sub(packet);
+        let to_ack = rest.min(ACK_INTERVAL.wrapping_sub(packet % ACK_INTERVAL));
+        // A burst cut to fit the window draws an ACK that opens it by as little, and the cuts add
+        // up until every burst is one packet. So wait for room, if an ACK is due to make some.
+        if to_ack > room && self.asked != self.acked.psn {
+            return None;
+        }
+        let to_ack = to_ack.min(room);
+        let mut burst = message.slice(packet, to_ack.min(limit));
+        burst.ack_request = to_ack <= limit;
         Some(Transmit {
             index,
             offset: self.config.mtu.span(packet),
