@@ -1,3 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A simulator.
+//! A simulator for the `roce` crate, and the parts that its tests are built from.
+//!
+//! A seed makes a [`Scenario`]. A [`World`] plays it between two real endpoints in virtual time,
+//! and [`model`] judges the result from the scenario alone.
+
+pub mod codec;
+mod link;
+pub mod model;
+pub mod queues;
+mod random;
+pub mod scenario;
+mod world;
+
+pub use crate::{
+    random::{
+        for_each_seed,
+        Rng, //
+    },
+    scenario::Scenario,
+    world::{
+        Endpoint,
+        World, //
+    }, //
+};

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A burst has exactly the effect of its packets, encoded, parsed and received one at a time.
+
+use roce::{
+    responder::{
+        Config,
+        Outcome,
+        PlaceError, //
+    },
+    wire::{
+        self,
+        Body, //
+    },
+    Burst,
+    Mtu,
+    Operation,
+    Pkey,
+    Psn,
+    Qpn,
+    Responder,
+    Reth,
+    RnrTimer,
+    Status, //
+};
+use sim::{
+    for_each_seed,
+    queues::{
+        Receive,
+        Receives,
+        BASE,
+        RKEY, //
+    },
+    Rng, //
+};
+
+const MTUS: [Mtu; 3] = [Mtu::B256, Mtu::B512, Mtu::B1024];
+const REGION: u32 = 8192;
+
+/// Makes a whole message, now and then a wrong one.
+fn message(rng: &mut Rng, psn: Psn, mtu: Mtu) -> Burst {
+    let tails = [0, 1, rng.range(0..=mtu.bytes())];
+    let length = mtu.bytes() * rng.range(0..=6) + rng.pick(&tails);
+    let mut reth = Reth {
+        address: BASE + u64::from(rng.range(0..=REGION - length)),
+        rkey: RKEY,
+        length,
+    };
+    match rng.range(0..=39) {
+        0 => reth.rkey = 0,
+        1 => reth.address += 4096,
+        2 => reth.length = rng.range(0..=length + 300),
+        _ => {}
+    }
+    Burst {
+        operation: rng.pick(&[Operation::Send, Operation::Write]),
+        psn,
+        length,
+        mtu: if rng.percent(5) { rng.pick(&MTUS) } else { mtu },
+        first: !rng.percent(2),
+        last: !rng.percent(2),
+        solicited: rng.percent(50),
+        ack_request: true,
+        reth,
+        immediate: rng.percent(50).then_some([1, 2, 3, 4]),
+    }
+}
+
+/// Cuts packets `from..to` out of a message, without the crate's help.
+fn cut(message: &Burst, from: u32, to: u32, ack_request: bool) -> Burst {
+    let mtu = message.mtu.bytes();
+    let to_end = to * mtu >= message.length;
+    Burst {
+        psn: message.psn.plus(from),
+        length: message.length.min(to * mtu) - from * mtu,
+        first: message.first && from == 0,
+        last: message.last && to_end,
+        ack_request,
+        ..*message
+    }
+}
+
+fn receive(rng: &mut Rng) -> Receive {
+    let mut receive = Receive::new(REGION);
+    match rng.range(0..=19) {
+        0 => receive.capacity = Ok(rng.range(0..=2000)),
+        1 => receive.writable = rng.range(0..=2000) as usize,
+        2 => receive.capacity = Err(Status::LocalQpOperation),
+        _ => {}
+    }
+    receive
+}
+
+/// Delivers each packet of a burst through its headers, and merges the outcomes.
+fn singly(qp: &mut Responder, queue: &mut Receives, burst: &Burst, payload: &[u8]) -> Outcome {
+    let mut merged = Outcome::default();
+    for (offset, packet) in burst.packets() {
+        let headers = packet.emit(Qpn::default(), Pkey::DEFAULT);
+        let parsed = wire::parse(headers.as_bytes(), headers.packet_len()).unwrap();
+        let Body::Request(packet) = parsed.body else {
+            panic!("a request became an ACK");
+        };
+        let payload = &payload[offset as usize..][..parsed.payload_len];
+        let outcome = qp.receive(&mut queue.sink(payload), &packet);
+        merged.first_request |= outcome.first_request;
+        merged.event = merged.event.or(outcome.event);
+    }
+    merged
+}
+
+#[test]
+fn a_burst_equals_its_packets() {
+    for_each_seed(10_000, |rng| {
+        let config = Config {
+            psn: Psn::new(0).minus(rng.range(0..=20)),
+            mtu: rng.pick(&MTUS),
+            min_rnr_timer: RnrTimer::default(),
+            remote_write: !rng.percent(2),
+        };
+        let (mut whole, mut queue) = (Responder::new(), Receives::new(REGION as usize));
+        whole.start(config);
+        let error = rng.pick(&[PlaceError::Destination, PlaceError::Device]);
+        queue.hole = rng
+            .percent(15)
+            .then(|| (rng.range(0..=REGION) as usize, error));
+        let (mut single, mut single_queue) = (whole.clone(), queue.clone());
+
+        let mut current = message(rng, config.psn, config.mtu);
+        for _ in 0..24 {
+            let mut done = whole.expected_psn().since(current.psn);
+            if done >= current.packet_count() {
+                (current, done) = (message(rng, whole.expected_psn(), config.mtu), 0);
+            }
+            if rng.percent(35) {
+                let receive = receive(rng);
+                queue.posted.push_back(receive);
+                single_queue.posted.push_back(receive);
+            }
+
+            // Mostly the next packets, but also old ones, early ones and some half a turn away.
+            let total = current.packet_count();
+            let anywhere = rng.range(0..=total - 1);
+            let from = rng.pick(&[done, done, anywhere]);
+            let to = rng.range(from + 1..=total + 3).min(total);
+            let mut burst = cut(&current, from, to, rng.percent(50));
+            if rng.percent(5) {
+                burst.psn = burst.psn.plus(Psn::HALF - rng.range(0..=3));
+            }
+
+            let payload = rng.bytes(burst.length as usize);
+            let outcome = whole.receive(&mut queue.sink(&payload), &burst);
+            let wanted = singly(&mut single, &mut single_queue, &burst, &payload);
+            assert_eq!(outcome, wanted, "{burst:?}");
+            assert_eq!(whole.expected_psn(), single.expected_psn(), "{burst:?}");
+            if rng.percent(50) || whole.is_failed() {
+                assert_eq!(whole.take_ack(), single.take_ack(), "{burst:?}");
+            }
+            let more = whole.flush(&mut queue, 99);
+            assert_eq!(more, single.flush(&mut single_queue, 99));
+            assert_eq!(queue.counters, single_queue.counters, "{burst:?}");
+            assert!(
+                queue == single_queue,
+                "{burst:?} placed or completed differently"
+            );
+            if whole.is_failed() {
+                break;
+            }
+        }
+    });
+}
