@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Assembling a guest in $SCRATCH, booting it and judging how it ended.
+
+# Lines with which the kernel reports that something is wrong.
+KERNEL_REPORTS='WARNING:|BUG:|kernel BUG|Oops|Kernel panic|UBSAN:|refcount_t:|rust_kernel: panicked'
+KERNEL_REPORTS+='|INFO: (task .* blocked|rcu_.* stall|trying to register non-static key)'
+KERNEL_REPORTS+='|new suspected memory leaks|unregister_netdevice: waiting|ref_tracker:'
+
+# within PATH DIR
+within() {
+	[[ $1/ == "${2%/}"/* ]]
+}
+
+# Prints the real path of a directory that may be shared.
+check_share() {
+	local path
+	[[ -d $1 ]] || die "--share: $1 is not a directory"
+	path=$(realpath -- "$1")
+	! within "$path" "$CACHE" || die "--share: $1 is in the cache, which no guest may change"
+	case $path in
+	/ | /usr | /usr/bin | /usr/lib | /etc | /opt | /proc | /sys | /dev | /run)
+		die "--share: $1 would hide the guest's own $path"
+		;;
+	*$'\n'*) die "--share: the name of the directory contains a newline" ;;
+	esac
+	echo "$path"
+}
+
+# Sets MOUNTS to the host directories that the guest sees, parents first, and
+# EXPORTS to the sandbox options that offer them to QEMU.
+plan_mounts() {
+	local path share index=0 paths=("$TOP")
+	# shellcheck disable=SC2154 # The caller sets "shares".
+	for share in "${shares[@]}"; do
+		! within "$TOP" "$share" || paths=()
+	done
+	mapfile -t MOUNTS < <(printf '%s\n' "${paths[@]}" "${shares[@]}" | LC_ALL=C sort -u)
+
+	EXPORTS=()
+	for path in "${MOUNTS[@]}"; do
+		if [[ $path == "${paths[0]:-}" ]]; then
+			EXPORTS+=(--ro-bind "$path" "/rox/shares/$index")
+		else
+			EXPORTS+=(--bind "$path" "/rox/shares/$index")
+		fi
+		if within "$CACHE" "$path"; then
+			EXPORTS+=(--ro-bind "$CACHE" "/rox/shares/$index${CACHE#"$path"}")
+		fi
+		index=$((index + 1))
+	done
+}
+
+# prepare_guest STREAMS COMMAND...
+# shellcheck disable=SC2034 # The guest's init reads these variables.
+prepare_guest() {
+	local streams=$1 command=("${@:2}") directory=$TOP path modules=(ib_uverbs rdma_ucm)
+	local guest=$SCRATCH/guest term=${TERM:-dumb} size=''
+
+	snapshot "$(kernel_out module)" "$SCRATCH/boot"
+	if [[ -e $SCRATCH/boot/bzImage ]]; then
+		modules+=(rdma_rox)
+	else
+		# ROX_SKIP left out a module that was never built.
+		(lock -s "$KERNEL" && cp -al "$KERNEL/install/." "$SCRATCH/boot")
+	fi
+	snapshot "$RDMA_CORE" "$guest/opt/rdma-core"
+	snapshot "$(kernel_out selftests)" "$guest/opt/rox"
+	snapshot "$OUT/programs" "$guest/opt/rox"
+	mkdir -p "$guest"/{usr,etc,var,dev,proc,sys,run,tmp,mnt,root} "$SCRATCH/io"
+	ln -s usr/{bin,sbin,lib,lib64} "$guest"
+	mv "$SCRATCH/boot/lib/modules" "$guest/opt/rox/modules"
+	cp "$VM"/{init,environment} "$guest/opt/rox"
+
+	plan_mounts
+	for path in "${MOUNTS[@]}"; do
+		! within "$(pwd -P)" "$path" || directory=$(pwd -P)
+	done
+	[[ $streams != terminal ]] || size=$(stty size)
+	declare -p streams command directory modules term size FLAVOUR MOUNTS >"$guest/opt/rox/job"
+}
+
+# boot_guest STREAMS TIMEOUT
+boot_guest() {
+	local dir options=("${EXPORTS[@]}" --ro-bind "$SCRATCH/guest" /rox/guest)
+	for dir in usr etc var; do
+		options+=(--ro-bind "$ROOT/$dir" "/rox/guest/$dir")
+	done
+	# /dev/kvm may open on a machine whose guests then print nothing.
+	if [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
+		options+=(--dev-bind /dev/kvm /dev/kvm)
+	fi
+	sandbox "${options[@]}" --unshare-net --ro-bind "$SCRATCH/boot" /rox/boot \
+		--bind "$SCRATCH/io" /rox/io --ro-bind "$VM" /rox/vm -- /rox/vm/boot "$@"
+}
+
+fail_guest() {
+	say "the kernel's log:"
+	tr -d '\r' <"$SCRATCH/io/log" >&2
+	say "$2"
+	exit "$1"
+}
+
+# judge_guest TIMEOUT: exits with the run's status.
+judge_guest() {
+	local io=$SCRATCH/io report
+	[[ ! -e $io/expired ]] || fail_guest 124 "timed out after $1 seconds"
+	if report=$(grep -aEm 1 "$KERNEL_REPORTS" "$io/log"); then
+		fail_guest 125 "the kernel reported: ${report%$'\r'}"
+	fi
+	[[ -s $io/status ]] || fail_guest 125 "the guest stopped before the command had finished"
+	exit "$(<"$io/status")"
+}

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The Debian 13 root: the toolchain, QEMU and the guest's file system.
+
+SUITE=trixie
+DEBIAN_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
+
+install_host_packages() {
+	local missing=()
+	command -v bwrap >/dev/null || missing+=(bubblewrap)
+	[[ -d $ROOT ]] || command -v mmdebstrap >/dev/null || missing+=(mmdebstrap)
+	[[ -d $ROOT || -e $DEBIAN_KEYRING ]] || missing+=(debian-archive-keyring)
+	[[ -e /etc/ssl/certs/ca-certificates.crt ]] || missing+=(ca-certificates)
+	((${#missing[@]})) || return 0
+
+	command -v apt-get >/dev/null || die "please install: ${missing[*]}"
+	say "installing on this host: ${missing[*]}"
+	as_root apt-get -q update >&2 || say "apt-get update failed; trying the lists at hand"
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qy --no-install-recommends install "${missing[@]}" >&2
+}
+
+# Prints the Debian mirror that the host uses, or nothing if it uses none.
+host_mirror() {
+	# shellcheck disable=SC2016 # apt expands this.
+	apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' 2>/dev/null |
+		sed -n '/^https\?:/{p;q}' || true
+}
+
+# Prints the host's settings for using that mirror: its proxy and its date checks.
+host_apt_settings() {
+	apt-config dump 2>/dev/null |
+		grep -E '^Acquire::(https?::Proxy|Check-Valid-Until|Check-Date) ' || true
+}
+
+bootstrap_root() {
+	local mirror setting options=(
+		--mode=root --variant=apt --include=ca-certificates --dpkgopt=force-unsafe-io
+		--aptopt='Acquire::Retries "3"'
+	)
+	mirror=${ROX_MIRROR:-$(host_mirror)}
+	while read -r setting; do
+		options+=(--aptopt="$setting")
+	done < <(host_apt_settings)
+	[[ ! -e $DEBIAN_KEYRING ]] || options+=(--keyring="$DEBIAN_KEYRING")
+
+	# A mount namespace leaves nothing mounted in the cache after an interruption.
+	as_root rm -rf --one-file-system "$ROOT.new"
+	as_root unshare --mount mmdebstrap "${options[@]}" "$SUITE" "$ROOT.new" ${mirror:+"$mirror"}
+	as_root mv "$ROOT.new" "$ROOT"
+}
+
+# Runs a command as the superuser, with the root writable.
+change_root() {
+	local options=(--die-with-parent --unshare-pid --clearenv --bind "$ROOT" /
+		--proc /proc --dev /dev --perms 1777 --tmpfs /tmp --chdir /
+		--setenv PATH /usr/sbin:/usr/bin --setenv DEBIAN_FRONTEND noninteractive)
+	add_network_options
+	as_root bwrap "${options[@]}" -- "$@"
+}
+
+install_root() {
+	local debian python
+	mapfile -t debian < <(words "$VM/config/packages" | grep -v '==')
+	mapfile -t python < <(words "$VM/config/packages" | grep '==')
+
+	[[ -d $ROOT ]] || bootstrap_root
+	# No package may start its daemon.
+	change_root sh -ec 'printf "#!/bin/sh\nexit 101\n" >/usr/sbin/policy-rc.d
+		chmod 755 /usr/sbin/policy-rc.d'
+	change_root dpkg --configure -a || change_root apt-get -qy --fix-broken install
+	change_root apt-get -q update
+	change_root apt-get -qy --no-install-recommends --no-upgrade install "${debian[@]}"
+	change_root apt-get clean
+	if ((${#python[@]})); then
+		change_root pip install --break-system-packages --root-user-action=ignore \
+			--no-cache-dir --only-binary :all: "${python[@]}"
+	fi
+	# Builds depend on this rather than on the package list.
+	sandbox -- dpkg-query -W binutils gcc-14 clang-19 rustc bindgen >"$CACHE/packages/toolchain"
+}
+
+need_root() {
+	[[ $HOSTTYPE == x86_64 ]] || die "the test bed needs an x86-64 host, not $HOSTTYPE"
+	{ mkdir -p "$CACHE" 2>/dev/null && [[ -w $CACHE ]]; } ||
+		die "cannot write to the cache, $CACHE; set ROX_CACHE to another directory"
+	install_host_packages
+	[[ -d $ROOT ]] || rm -f "$CACHE/packages/stamp"
+	step "$CACHE/packages" "$(words "$VM/config/packages" | digest)" \
+		"installing Debian 13 packages in $ROOT" install_root
+}
+
+toolchain() {
+	digest <"$CACHE/packages/toolchain"
+}
