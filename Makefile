@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Entry points only: Kbuild builds the module, and tools/vm is the test bed.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
+# The tilde is left to us when the shell does not expand "KDIR=~/linux".
+kdir = $(or $(wildcard $(KDIR)),$(KDIR))
+
+.PHONY: modules modules_install clean demo bench lint test check-stock help
+
+modules modules_install clean:
+	$(if $(and $(wildcard $(kdir)/Makefile),$(wildcard $(kdir)/include/config/auto.conf)),, \
+		$(error $(KDIR) is not a kernel build directory; name one with KDIR=, or try "make demo"))
+	@$(MAKE) --no-print-directory -C $(kdir) M=$(CURDIR) $@
+
+demo:
+	@tools/vm/run -- tools/examples/demo.sh
+
+bench:
+	@tools/vm/run -- tools/bench/run $(BENCH_ARGS)
+
+lint:
+	@tools/vm/test lint
+
+test:
+	@tools/vm/test $(SUITES)
+
+check-stock:
+	@tools/vm/test stock
+
+help:
+	@echo 'In a QEMU guest, which these targets set up:'
+	@echo '  demo             show the features of rox'
+	@echo '  test             run lint and the tests, or only those in SUITES='
+	@echo '  lint             check formatting, style and the manual'
+	@echo '  bench            compare rox with rxe, with options in BENCH_ARGS='
+	@echo '  check-stock      try the module on Linux without our patches'
+	@echo
+	@echo 'For the kernel built in KDIR= (default: the running one), with your toolchain:'
+	@echo '  modules          build rdma_rox.ko (the default target)'
+	@echo '  modules_install  install it, under INSTALL_MOD_PATH= if given'
+	@echo '  clean            remove what "modules" built'
+	@echo
+	@echo 'See Documentation/infiniband/rox/testbed.rst for more.'
