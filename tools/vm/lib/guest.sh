@@ -51,6 +51,15 @@ plan_mounts() {
 	done
 }
 
+guest_fstab() {
+	local index path
+	cat "$VM/config/fstab"
+	for index in "${!MOUNTS[@]}"; do
+		path=$(sed 's/\\/\\134/g; s/ /\\040/g; s/\t/\\011/g' <<<"${MOUNTS[index]}")
+		echo "share$index $path 9p X-mount.mkdir,trans=virtio,cache=mmap,msize=512000"
+	done
+}
+
 # prepare_guest STREAMS COMMAND...
 # shellcheck disable=SC2034 # The guest's init reads these variables.
 prepare_guest() {
@@ -72,12 +81,19 @@ prepare_guest() {
 	mv "$SCRATCH/boot/lib/modules" "$guest/opt/rox/modules"
 	cp "$VM"/{init,environment} "$guest/opt/rox"
 
+	mkdir "$guest/opt/rox/dev"
+	ln -s /proc/self/fd "$guest/opt/rox/dev/fd"
+	ln -s fd/0 "$guest/opt/rox/dev/stdin"
+	ln -s fd/1 "$guest/opt/rox/dev/stdout"
+	ln -s fd/2 "$guest/opt/rox/dev/stderr"
+
 	plan_mounts
+	guest_fstab >"$guest/opt/rox/fstab"
 	for path in "${MOUNTS[@]}"; do
 		! within "$(pwd -P)" "$path" || directory=$(pwd -P)
 	done
 	[[ $streams != terminal ]] || size=$(stty size)
-	declare -p streams command directory modules term size FLAVOUR MOUNTS >"$guest/opt/rox/job"
+	declare -p streams command directory modules term size FLAVOUR >"$guest/opt/rox/job"
 }
 
 # boot_guest STREAMS TIMEOUT

@@ -76,6 +76,8 @@ install_root() {
 		change_root pip install --break-system-packages --root-user-action=ignore \
 			--no-cache-dir --only-binary :all: "${python[@]}"
 	fi
+	# An ordinary user's guest sees these as nobody's, so they would drop privilege.
+	change_root find /usr -type f -perm /6000 -exec chmod ug-s {} +
 	# Builds depend on this rather than on the package list.
 	sandbox -- dpkg-query -W binutils gcc-14 clang-19 rustc bindgen >"$CACHE/packages/toolchain"
 }

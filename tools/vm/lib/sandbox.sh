@@ -47,6 +47,8 @@ sandbox() {
 	done
 	add_network_options
 	while [[ $1 != -- ]]; do
+		# Parents that bwrap makes unasked are private, and under sudo not ours.
+		[[ $1 != --*bind* || $3 != /*/* ]] || options+=(--dir "${3%/*}")
 		options+=("$1")
 		shift
 	done
