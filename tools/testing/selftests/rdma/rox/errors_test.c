@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Each error gives the status, state and event that the InfiniBand
+ * specification names. The fixture's own pair is a bystander throughout.
+ */
+#include "lib/pair_fixture.h"
+
+#define LEN (2 * MTU + 1)
+#define SMALL .size = 16 * KIB
+
+FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
+FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
+
+enum fault {
+	UNKNOWN_KEY,
+	STALE_KEY,
+	OTHER_PD,
+	BEFORE_START,
+	PAST_END,
+	ADDRESS_WRAPS,
+	NO_RIGHT,
+	FAULTS,
+};
+
+/* Spoils a reference to LEN bytes at the start of the buffer. */
+static struct ibv_sge spoil(struct end *end, enum fault fault, int lesser_access)
+{
+	struct ibv_pd *pd = fault == OTHER_PD ? ibv_alloc_pd(end->port->ctx) : end->port->pd;
+	int access = fault == NO_RIGHT ? lesser_access : FULL_ACCESS;
+	struct ibv_sge sge = sge_at(end, 0, LEN);
+	struct ibv_mr *mr;
+
+	mr = ibv_reg_mr(pd, end->buf + (fault == BEFORE_START), LEN - (fault == PAST_END), access);
+	REQUIRE(mr && mr->lkey == mr->rkey);
+	sge.lkey = mr->lkey;
+
+	if (fault == UNKNOWN_KEY)
+		sge.lkey ^= 0x55;
+	if (fault == ADDRESS_WRAPS)
+		sge.addr = -1;
+	if (fault == STALE_KEY) {
+		REQUIRE(!ibv_dereg_mr(mr));
+		REQUIRE(ibv_reg_mr(pd, end->buf, LEN, access));
+	}
+	return sge;
+}
+
+/* The QP is in ERR, and flushes what it is given. */
+static bool is_broken(struct end *end)
+{
+	return state_of(end) == IBV_QPS_ERR && !post(end, IBV_WR_SEND, 99, 0, 8) &&
+	       completes(end, 99, IBV_WC_WR_FLUSH_ERR);
+}
+
+TEST_F(pair, bad_local_key)
+{
+	/* Reading needs no right, so that fault does not apply. */
+	for (enum fault fault = 0; fault < NO_RIGHT; fault++) {
+		struct pair *pair = CONNECT(SMALL);
+		struct request good, bad;
+
+		request_init(&good, &pair->a, IBV_WR_RDMA_WRITE, 1, 8192, LEN);
+		request_init(&bad, &pair->a, opcodes[fault % ARRAY_SIZE(opcodes)], 2, 0, LEN);
+		good.wr.next = &bad.wr;
+		bad.sge = spoil(&pair->a, fault, 0);
+		/* An error completes whether or not it was signalled. */
+		bad.wr.send_flags = 0;
+		ASSERT_EQ(0, post_recv(&pair->b, 1, 0, LEN));
+		ASSERT_EQ(0, submit(&pair->a, &good));
+
+		ASSERT_TRUE(succeeds(&pair->a, 1) && completes(&pair->a, 2, IBV_WC_LOC_PROT_ERR))
+			TH_LOG("fault %d", fault);
+		EXPECT_TRUE(is_broken(&pair->a));
+		EXPECT_EQ(IBV_QPS_RTS, state_of(&pair->b));
+		EXPECT_TRUE(cq_is_empty(&pair->b));
+	}
+	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, LEN));
+}
+
+TEST_F(pair, bad_remote_key)
+{
+	for (enum fault fault = 0; fault < FAULTS; fault++) {
+		struct pair *pair = CONNECT(SMALL);
+		struct ibv_sge target = spoil(&pair->b, fault, IBV_ACCESS_LOCAL_WRITE);
+		struct request req;
+
+		request_init(&req, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN);
+		req.wr.wr.rdma.remote_addr = target.addr;
+		req.wr.wr.rdma.rkey = target.lkey;
+		req.wr.send_flags = 0;
+		ASSERT_EQ(0, submit(&pair->a, &req));
+
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR))
+			TH_LOG("fault %d", fault);
+		ASSERT_TRUE(raises(self->port_b, IBV_EVENT_QP_ACCESS_ERR, pair->b.qp));
+		EXPECT_TRUE(is_broken(&pair->a));
+		EXPECT_TRUE(is_broken(&pair->b));
+		EXPECT_TRUE(all_zero(pair->b.buf, pair->b.options.size));
+	}
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_REMOTE_ACCESS_ERRORS, FAULTS));
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_REMOTE_ACCESS_ERRORS, FAULTS));
+	EXPECT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE, 0, LEN));
+}
+
+TEST_F(pair, bad_remote_key_delivers_no_immediate)
+{
+	struct pair *pair = CONNECT(SMALL);
+	struct ibv_wc wc;
+	struct request req;
+
+	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE_WITH_IMM, 1, 0, 100);
+	req.wr.wr.rdma.rkey ^= 0x55;
+	ASSERT_EQ(0, post_recv(&pair->b, 1, 0, 0));
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
+	ASSERT_TRUE(WAIT_FOR(ibv_poll_cq(pair->b.cq, 1, &wc) == 1));
+	EXPECT_NE(IBV_WC_SUCCESS, wc.status);
+	EXPECT_TRUE(all_zero(pair->b.buf, 100));
+}
+
+TEST_F(pair, qp_without_remote_write)
+{
+	struct pair *pair = CONNECT(SMALL, .qp_access = 0);
+
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 8192, 100));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN));
+	ASSERT_TRUE(WAIT_FOR(ibv_poll_cq(pair->a.cq, 1, &pair->a.wc) == 1));
+	/* The specification allows either, and adapters differ. */
+	EXPECT_TRUE(pair->a.wc.status == IBV_WC_REM_ACCESS_ERR ||
+		    pair->a.wc.status == IBV_WC_REM_INV_REQ_ERR);
+	EXPECT_TRUE(all_zero(pair->b.buf, LEN));
+}
+
+TEST_F(pair, bad_receive_key)
+{
+	for (enum fault fault = 0; fault < FAULTS; fault++) {
+		struct pair *pair = CONNECT(SMALL);
+		struct ibv_sge sge = spoil(&pair->b, fault, 0);
+
+		ASSERT_EQ(0, post_recv_list(&pair->b, 1, &sge, 1));
+		ASSERT_EQ(0, post_recv(&pair->b, 2, 8192, LEN));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, LEN));
+
+		ASSERT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_PROT_ERR))
+			TH_LOG("fault %d", fault);
+		ASSERT_TRUE(completes(&pair->b, 2, IBV_WC_WR_FLUSH_ERR));
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_OP_ERR));
+		EXPECT_TRUE(is_broken(&pair->a));
+		EXPECT_TRUE(is_broken(&pair->b));
+		/* Packets before the one that overruns may have been placed. */
+		EXPECT_TRUE(all_zero(pair->b.buf + (fault == PAST_END ? LEN - 1 : 0), LEN));
+	}
+	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, LEN));
+}
+
+TEST_F(pair, short_receive)
+{
+	static const __u32 rooms[] = { 0, 1, MTU, LEN - 1 };
+
+	for_each(room, rooms) {
+		struct pair *pair = CONNECT(SMALL);
+
+		ASSERT_EQ(0, post_recv(&pair->b, 1, 0, *room));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, LEN));
+		ASSERT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_LEN_ERR));
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_INV_REQ_ERR));
+		EXPECT_TRUE(is_broken(&pair->a));
+		EXPECT_TRUE(is_broken(&pair->b));
+		EXPECT_TRUE(all_zero(pair->b.buf + *room, LEN));
+	}
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_REMOTE_INVALID_REQUEST, 4));
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_LOCAL_LENGTH_ERROR, 4));
+}
+
+TEST_F(pair, message_over_the_limit)
+{
+	struct pair *pair = CONNECT(SMALL);
+	struct ibv_sge sges[3];
+	struct request req;
+	int err;
+
+	/* In 32 bits these add up to eight bytes. */
+	sges[0] = sge_at(&pair->a, 0, 0x7fffffff);
+	sges[1] = sges[0];
+	sges[2] = sge_at(&pair->a, 0, 10);
+	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8);
+	req.wr.sg_list = sges;
+	req.wr.num_sge = 3;
+	err = submit(&pair->a, &req);
+	EXPECT_TRUE(err == EINVAL || (!err && completes(&pair->a, 1, IBV_WC_LOC_LEN_ERR)));
+	EXPECT_TRUE(all_zero(pair->b.buf, 8));
+}
+
+TEST_F(pair, rnr_retries_run_out)
+{
+	static const int retries[] = { 0, 1, 6 };
+	__u64 naks = 0;
+
+	for_each(retry, retries) {
+		struct pair *pair = CONNECT(SMALL, .rnr_retry = *retry, .timeout = 22);
+
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, 100));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 2, 0, 100));
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_RNR_RETRY_EXC_ERR));
+		ASSERT_TRUE(completes(&pair->a, 2, IBV_WC_WR_FLUSH_ERR));
+		naks += *retry + 1;
+		EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_OUT_OF_BUFFER, naks));
+		EXPECT_TRUE(all_zero(pair->b.buf, 100));
+
+		/* The receiver is unharmed, and serves a sender that starts again. */
+		ASSERT_EQ(0, set_state(&pair->a, IBV_QPS_RESET));
+		end_advance(&pair->a, IBV_QPS_RTS);
+		EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, LEN));
+	}
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_RNR_RETRIES_EXCEEDED, 3));
+}
+
+TEST_F(pair, senders_wait_the_rnr_time)
+{
+	const __u64 wait_ns = 20480000;
+	struct pair *pairs[8];
+	__u64 start, naks;
+
+	/* That code means 20.48 ms. */
+	for (int i = 0; i < ARRAY_SIZE(pairs); i++)
+		pairs[i] = CONNECT(SMALL, .min_rnr_timer = 22, .timeout = 22);
+
+	start = now_ns(CLOCK_MONOTONIC);
+	for_each(pair, pairs)
+		for (int id = 0; id < 4; id++)
+			ASSERT_EQ(0, post(&(*pair)->a, IBV_WR_SEND_WITH_IMM, id, id * LEN, LEN));
+	/* More than seven each, to show that seven retries means for ever. */
+	ASSERT_TRUE(WAIT_FOR((naks = counted(self->port_b, ROX_COUNTER_OUT_OF_BUFFER)) > 8 * 10));
+	EXPECT_LE(naks, 8 * (1 + (now_ns(CLOCK_MONOTONIC) - start) / wait_ns));
+
+	for_each(pair, pairs)
+		for (int id = 0; id < 5; id++)
+			ASSERT_EQ(0, post_recv(&(*pair)->b, id, id * LEN, LEN));
+	for_each(pair, pairs) {
+		for (int id = 0; id < 4; id++) {
+			ASSERT_TRUE(receives(&(*pair)->b, IBV_WR_SEND_WITH_IMM, id, LEN));
+			ASSERT_TRUE(succeeds(&(*pair)->a, id));
+		}
+		EXPECT_TRUE(cq_is_empty(&(*pair)->b));
+		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, 4 * LEN));
+	}
+}
+
+TEST_F(pair, peer_disappears)
+{
+	static const int retries[] = { 0, 2, 7 };
+	const __u64 timeout_ns = 4096ULL << 12;
+	__u64 timeouts = 0;
+
+	for_each(retry, retries) {
+		struct pair *pair = CONNECT(SMALL, .timeout = 12, .retry_cnt = *retry);
+		__u64 start = now_ns(CLOCK_MONOTONIC);
+
+		ASSERT_EQ(0, ibv_destroy_qp(pair->b.qp));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, 100));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 2, 0, 100));
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
+		EXPECT_GE(now_ns(CLOCK_MONOTONIC) - start, (*retry + 1) * timeout_ns);
+		ASSERT_TRUE(completes(&pair->a, 2, IBV_WC_WR_FLUSH_ERR));
+		EXPECT_TRUE(is_broken(&pair->a));
+		timeouts += *retry + 1;
+	}
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR, timeouts));
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_TRANSPORT_RETRIES_EXCEEDED, 3));
+	EXPECT_GT(counted(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS), 0);
+	EXPECT_GT(counted(self->port_b, ROX_COUNTER_RX_DROP_UNKNOWN_QP), 0);
+}
+
+TEST_F(pair, peer_is_not_listening)
+{
+	static const enum ibv_qp_state states[] = { IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_ERR };
+
+	for_each(state, states) {
+		struct pair *pair = UNCONNECTED(SMALL, .timeout = 10, .retry_cnt = 1);
+
+		end_advance(&pair->a, IBV_QPS_RTS);
+		end_advance(&pair->b, *state == IBV_QPS_ERR ? IBV_QPS_RTS : *state);
+		if (*state == IBV_QPS_ERR)
+			ASSERT_EQ(0, set_state(&pair->b, IBV_QPS_ERR));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
+		EXPECT_TRUE(all_zero(pair->b.buf, 100));
+	}
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_DROP_QP_STATE, 2 * ARRAY_SIZE(states)));
+}
+
+TEST_F(pair, peer_comes_up_late)
+{
+	struct pair *pair = UNCONNECTED(SMALL, .timeout = 17);
+
+	end_advance(&pair->a, IBV_QPS_RTS);
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN));
+	ASSERT_TRUE(WAIT_FOR(counted(self->port_b, ROX_COUNTER_RX_DROP_QP_STATE)));
+	end_advance(&pair->b, IBV_QPS_RTS);
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, LEN));
+}
+
+TEST_F(pair, error_state_flushes_in_order)
+{
+	struct pair *pair = CONNECT(SMALL);
+	struct request req;
+
+	/* With no receive posted, these stay outstanding. */
+	for (int id = 0; id < 8; id++) {
+		request_init(&req, &pair->a, IBV_WR_SEND, id, 0, LEN);
+		req.wr.send_flags = id % 2 ? IBV_SEND_SIGNALED : 0;
+		ASSERT_EQ(0, submit(&pair->a, &req));
+		if (id == 3)
+			ASSERT_EQ(0, set_state(&pair->a, IBV_QPS_ERR));
+	}
+	for (int id = 0; id < 8; id++)
+		ASSERT_TRUE(completes(&pair->a, id, IBV_WC_WR_FLUSH_ERR));
+
+	pair = CONNECT(SMALL);
+	for (int id = 0; id < 8; id++) {
+		ASSERT_EQ(0, post_recv(&pair->b, id, 0, LEN));
+		if (id == 3)
+			ASSERT_EQ(0, set_state(&pair->b, IBV_QPS_ERR));
+	}
+	for (int id = 0; id < 8; id++)
+		ASSERT_TRUE(completes(&pair->b, id, IBV_WC_WR_FLUSH_ERR));
+	EXPECT_TRUE(cq_is_empty(&pair->b));
+
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_CQE_FLUSH_ERROR, 8));
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_CQE_FLUSH_ERROR, 8));
+}
+
+TEST_F(pair, other_qps_lose_nothing)
+{
+	const int count = 32;
+	struct pair *failing[] = { CONNECT(), CONNECT(), CONNECT(), CONNECT() };
+	struct request req;
+
+	for (int id = 0; id < count; id++) {
+		ASSERT_EQ(0, post_recv(self->b, id, id * LEN, LEN));
+		ASSERT_EQ(0, post(self->a, IBV_WR_SEND, id, id * LEN, LEN));
+		if (id % 8)
+			continue;
+		request_init(&req, &failing[id / 8]->a, IBV_WR_RDMA_WRITE, 1, 0, LEN);
+		req.wr.wr.rdma.rkey = 0;
+		ASSERT_EQ(0, submit(&failing[id / 8]->a, &req));
+	}
+
+	for_each(pair, failing)
+		ASSERT_TRUE(completes(&(*pair)->a, 1, IBV_WC_REM_ACCESS_ERR));
+	for (int id = 0; id < count; id++) {
+		ASSERT_TRUE(succeeds(self->a, id));
+		ASSERT_TRUE(receives(self->b, IBV_WR_SEND, id, LEN));
+	}
+	EXPECT_TRUE(same_bytes(self->a->buf, self->b->buf, count * LEN));
+}
+
+TEST_F(pair, nothing_lands_after_deregistration)
+{
+	const size_t size = 2 * MIB;
+	struct pair *pair = CONNECT(.size = size);
+	struct ibv_wc wc;
+	int done = 0;
+
+	for (int id = 0; id < 16; id++)
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, id, 0, size));
+	ASSERT_EQ(0, ibv_dereg_mr(pair->b.mr));
+	memset(pair->b.buf, 0, size);
+
+	ASSERT_TRUE(WAIT_FOR((done += ibv_poll_cq(pair->a.cq, 1, &wc)) == 16));
+	EXPECT_TRUE(all_zero(pair->b.buf, size));
+}
+
+TEST_F(pair, destroy_with_work_in_flight)
+{
+	for (int round = 0; round < 4; round++) {
+		struct pair *pair = CONNECT(.size = 512 * KIB, .timeout = 8);
+
+		for (int id = 0; id < 16; id++) {
+			ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, id, 0, 256 * KIB));
+			ASSERT_EQ(0, post(&pair->b, opcodes[round], id, 256 * KIB, 256 * KIB));
+		}
+		pair_destroy(pair);
+		ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, LEN));
+	}
+}
+
+TEST_MAIN(bed_create)

@@ -1,0 +1,48 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Runs the driver's KUnit suites, and that of test_modules/, a kernel verbs user.
+
+# shellcheck disable=SC2317 # check() calls the functions.
+set -u
+shopt -s nullglob
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/lib.sh"
+
+KUNIT=/sys/kernel/debug/kunit
+MODULE=rox_kernel_verbs
+
+create_device_without_write_imm() {
+	local dir=$CONFIGFS/kst_off
+	on a ip -batch - <<-END || return
+		link add dummy up type dummy
+		address add 198.51.100.1/24 dev dummy
+	END
+	mkdir $dir && echo dummy >$dir/netdevs && echo 0 >$dir/write_imm &&
+		on a sh -c "echo 1 >$dir/enable"
+}
+
+passes() {
+	local results
+	echo 1 >"$KUNIT/$1/run" && results=$(<"$KUNIT/$1/results") || return
+	echo "$results"
+	[[ ${results##*$'\n'} == "ok "*" $1" && $results != *'not ok'* && $results != *'# SKIP'* ]]
+}
+
+ktap_print_header
+if ! { bed_create && create_device_without_write_imm; }; then
+	ktap_exit_fail_msg "cannot make the devices"
+fi
+
+suites=("$KUNIT"/rox_*)
+((${#suites[@]})) || ktap_exit_fail_msg "the driver has no KUnit suites"
+insmod "$HERE/test_modules/$MODULE.ko" || ktap_exit_fail_msg "cannot load $MODULE"
+
+suites+=("$KUNIT/$MODULE")
+ktap_set_plan ${#suites[@]}
+for suite in "${suites[@]##*/}"; do
+	check "$suite" passes "$suite"
+done
+
+rmmod $MODULE
+ktap_finished

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net.h"
+
+static int ns_current(void)
+{
+	int ns = open("/proc/thread-self/ns/net", O_RDONLY);
+
+	REQUIRE(ns >= 0);
+	return ns;
+}
+
+int ns_create(void)
+{
+	REQUIRE(!unshare(CLONE_NEWNET));
+	return ns_current();
+}
+
+void ns_enter(int ns)
+{
+	REQUIRE(!setns(ns, CLONE_NEWNET));
+}
+
+static void batch(const char *command, const char *fmt, va_list args)
+{
+	FILE *input = popen(command, "w");
+
+	REQUIRE(input);
+	vfprintf(input, fmt, args);
+	fputc('\n', input);
+	REQUIRE(!pclose(input));
+}
+
+void run_ip(const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	batch("exec ip -batch -", fmt, args);
+	va_end(args);
+}
+
+void run_tc(const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	batch("exec tc -batch -", fmt, args);
+	va_end(args);
+}
+
+int host_socket(const struct host *host, int type, int protocol)
+{
+	int home = ns_current();
+	int fd;
+
+	ns_enter(host->ns);
+	fd = socket(AF_INET, type, protocol);
+	REQUIRE(fd >= 0);
+	ns_enter(home);
+	close(home);
+	return fd;
+}
+
+/* An interface drops what it is given until the link watcher has seen its carrier. */
+static void wait_until_running(const struct host *host)
+{
+	int fd = host_socket(host, SOCK_DGRAM, 0);
+	struct ifreq req = {};
+
+	snprintf(req.ifr_name, sizeof(req.ifr_name), "%s", host->netdev);
+	REQUIRE(WAIT_FOR(!ioctl(fd, SIOCGIFFLAGS, &req) && req.ifr_flags & IFF_RUNNING));
+	close(fd);
+}
+
+static const char *bring_up(const struct host *host, int mtu)
+{
+	return format("address add %s/24 dev %s\nlink set %s mtu %d up\nlink set lo up",
+		      host->addr, host->netdev, host->netdev, mtu);
+}
+
+void hosts_join(const struct host *a, const struct host *b, int mtu)
+{
+	static int index = 100;
+
+	/* The link watcher takes up to a second over ends that have the same index. */
+	index += 2;
+	ns_enter(b->ns);
+	run_ip("link add %s index %d type veth peer name %s index %d netns /proc/self/fd/%d\n%s",
+	       b->netdev, index, a->netdev, index + 1, a->ns, bring_up(b, mtu));
+	ns_enter(a->ns);
+	run_ip("%s", bring_up(a, mtu));
+	wait_until_running(a);
+	wait_until_running(b);
+}
+
+void hosts_create(struct host *a, struct host *b, int mtu)
+{
+	a->ns = ns_create();
+	b->ns = ns_create();
+	hosts_join(a, b, mtu);
+}
+
+int tap_open(const struct host *host)
+{
+	int tap = host_socket(host, SOCK_RAW, IPPROTO_UDP);
+	int size = 64 * MIB;
+
+	REQUIRE(!setsockopt(tap, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)));
+	return tap;
+}
+
+struct tap_totals tap_close(int tap)
+{
+	struct tap_totals totals = {};
+	struct {
+		struct iphdr ip;
+		struct udphdr udp;
+	} head;
+	ssize_t len;
+
+	while ((len = recv(tap, &head, sizeof(head), MSG_DONTWAIT | MSG_TRUNC)) > 0) {
+		if (ntohs(head.udp.dest) != ROCE_PORT)
+			continue;
+		totals.datagrams++;
+		totals.bytes += len - sizeof(head);
+		if (len > totals.largest)
+			totals.largest = len;
+	}
+	close(tap);
+	return totals;
+}

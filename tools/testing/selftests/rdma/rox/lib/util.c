@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "util.h"
+
+#define TEXT_SIZE 1024
+
+void note(const char *fmt, ...)
+{
+	char text[TEXT_SIZE];
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	fprintf(stderr, "# %s\n", text);
+}
+
+void require(bool ok, const char *what, const char *file, int line)
+{
+	if (ok)
+		return;
+	note("%s:%d: required %s (last errno: %m)", file, line, what);
+	abort();
+}
+
+__u64 now_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	REQUIRE(!clock_gettime(clock, &now));
+	return now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
+}
+
+static __u64 patience_ns(void)
+{
+	const char *seconds = getenv("ROX_TEST_PATIENCE");
+
+	return seconds ? atoi(seconds) * NSEC_PER_SEC : PATIENCE_NS;
+}
+
+bool keep_waiting(struct waiter *waiter)
+{
+	static bool gave_up;
+
+	if (!waiter->rounds++)
+		waiter->deadline = now_ns(CLOCK_MONOTONIC) + patience_ns();
+	if (waiter->rounds < 16)
+		sched_yield();
+	else
+		usleep(500);
+
+	/* Once a wait has failed so has the test, and the rest would only take time. */
+	if (now_ns(CLOCK_MONOTONIC) > waiter->deadline)
+		gave_up = true;
+	return !gave_up || waiter->rounds < 100;
+}
+
+static char *next_text(void)
+{
+	static __thread char texts[16][TEXT_SIZE];
+	static __thread unsigned int next;
+
+	return texts[next++ % 16];
+}
+
+const char *format(const char *fmt, ...)
+{
+	char *text = next_text();
+	va_list args;
+
+	va_start(args, fmt);
+	REQUIRE(vsnprintf(text, TEXT_SIZE, fmt, args) < TEXT_SIZE);
+	va_end(args);
+	return text;
+}
+
+static int open_file(const char *path, int flags)
+{
+	int fd = open(path, flags);
+
+	if (fd < 0)
+		note("cannot open %s: %m", path);
+	REQUIRE(fd >= 0);
+	return fd;
+}
+
+int write_file(const char *path, const char *text)
+{
+	int fd = open_file(path, O_WRONLY);
+	int err = write(fd, text, strlen(text)) < 0 ? errno : 0;
+
+	close(fd);
+	return err;
+}
+
+const char *read_file(const char *path)
+{
+	int fd = open_file(path, O_RDONLY);
+	char *text = next_text();
+	ssize_t len = read(fd, text, TEXT_SIZE - 1);
+
+	REQUIRE(len >= 0);
+	close(fd);
+	if (len && text[len - 1] == '\n')
+		len--;
+	text[len] = 0;
+	return text;
+}
+
+__u64 read_number(const char *path)
+{
+	const char *text = read_file(path);
+	char *end;
+	__u64 value = strtoull(text, &end, 0);
+
+	if (end == text || *end) {
+		note("%s holds '%s', which is not a number", path, text);
+		abort();
+	}
+	return value;
+}
+
+bool exists(const char *path)
+{
+	return !access(path, F_OK);
+}
+
+int run(const char *fmt, ...)
+{
+	va_list args;
+	char *command;
+	int status;
+
+	va_start(args, fmt);
+	REQUIRE(vasprintf(&command, fmt, args) > 0);
+	va_end(args);
+	status = system(command);
+	free(command);
+	return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+void *alloc_pages(size_t size)
+{
+	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	REQUIRE(pages != MAP_FAILED);
+	return pages;
+}
+
+/* No byte is zero, so that one left unwritten always shows. */
+void fill_random(void *buf, size_t len, __u64 seed)
+{
+	__u64 word;
+
+	for (; len; len -= 8, buf += 8) {
+		seed = seed * 6364136223846793005ULL + 1442695040888963407ULL;
+		word = (seed ^ seed >> 29) | 0x0101010101010101ULL;
+		if (len < 8) {
+			memcpy(buf, &word, len);
+			return;
+		}
+		memcpy(buf, &word, 8);
+	}
+}
+
+bool same_bytes(const void *expected, const void *seen, size_t len)
+{
+	const __u8 *a = expected, *b = seen;
+	size_t i = 0;
+
+	if (!memcmp(a, b, len))
+		return true;
+	while (i < len - 1 && a[i] == b[i])
+		i++;
+	note("byte %zu of %zu is %#x, not %#x", i, len, b[i], a[i]);
+	return false;
+}
+
+bool all_zero(const void *buf, size_t len)
+{
+	const __u8 *bytes = buf;
+	size_t i = 0;
+
+	if (!len || (!bytes[0] && !memcmp(bytes, bytes + 1, len - 1)))
+		return true;
+	while (i < len - 1 && !bytes[i])
+		i++;
+	note("byte %zu of %zu was written", i, len);
+	return false;
+}

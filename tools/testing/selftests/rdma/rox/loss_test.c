@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Links that lose, damage, reorder or delay packets. */
+
+/* 134 ms, so that eight time-outs in a row are not a busy machine's doing. */
+#define PAIR_OPTIONS OPTIONS(.timeout = 15, .size = 512 * KIB)
+
+#include "lib/pair_fixture.h"
+
+/* netem takes a GSO batch as one packet, so the two variants lose differently. */
+FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
+FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
+
+/* A qdisc's successor is of another kind, or it would inherit its options. */
+static void set_qdisc(const struct host *host, const char *qdisc)
+{
+	ns_enter(host->ns);
+	run_tc("qdisc replace dev %s root pfifo\nqdisc replace dev %s root %s", host->netdev,
+	       host->netdev, qdisc);
+}
+
+static void set_qdiscs(const char *from_a, const char *from_b)
+{
+	set_qdisc(&host_a, from_a);
+	set_qdisc(&host_b, from_b);
+}
+
+/* Streams until the link has certainly made its trouble. */
+static bool endures(struct end *from, enum rox_counter sign_of_trouble, struct port *where)
+{
+	for (int round = 0; round < 100; round++) {
+		if (!streams(from, opcodes[round % ARRAY_SIZE(opcodes)], 20, 12 * MTU + 1))
+			return false;
+		if (round >= 3 && counted(where, sign_of_trouble))
+			return true;
+	}
+	note("the link made no trouble");
+	return false;
+}
+
+TEST_F(pair, lost_requests_and_acks)
+{
+	set_qdiscs("netem loss 3%", "netem loss 10%");
+	EXPECT_TRUE(endures(self->a, ROX_COUNTER_OUT_OF_SEQUENCE, self->port_b));
+	EXPECT_GT(counted(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS), 0);
+}
+
+TEST_F(pair, large_message)
+{
+	set_qdiscs("netem loss 2%", "pfifo");
+	for (int i = 0; !counted(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS); i++) {
+		ASSERT_LT(i, 200);
+		ASSERT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 512 * KIB));
+	}
+}
+
+TEST_F(pair, duplicates)
+{
+	set_qdiscs("netem duplicate 20%", "netem duplicate 20%");
+	EXPECT_TRUE(endures(self->a, ROX_COUNTER_DUPLICATE_REQUEST, self->port_b));
+}
+
+TEST_F(pair, reordering)
+{
+	set_qdiscs("netem delay 2ms reorder 98%", "netem delay 2ms reorder 80%");
+	EXPECT_TRUE(endures(self->a, ROX_COUNTER_OUT_OF_SEQUENCE, self->port_b));
+}
+
+TEST_F(pair, damage)
+{
+	set_qdiscs("netem corrupt 2%", "netem corrupt 2%");
+	EXPECT_TRUE(endures(self->a, ROX_COUNTER_TX_RETRANSMITTED_PKTS, self->port_a));
+}
+
+/* Packets wait here for a second, which is four times what the retries allow. */
+TEST_F(pair, queued_packets_are_not_lost)
+{
+	const __u32 len = 8 * MTU;
+	const int count = 8;
+	struct pair *pairs[8];
+
+	for (int i = 0; i < ARRAY_SIZE(pairs); i++)
+		pairs[i] = CONNECT(.timeout = 13);
+	set_qdiscs("tbf rate 4mbit burst 16k limit 64m", "pfifo");
+
+	for_each(pair, pairs)
+		for (int id = 0; id < count; id++)
+			ASSERT_EQ(0, post(&(*pair)->a, IBV_WR_RDMA_WRITE, id, id * len, len));
+	for_each(pair, pairs) {
+		for (int id = 0; id < count; id++)
+			ASSERT_TRUE(succeeds(&(*pair)->a, id));
+		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, count * len));
+	}
+}
+
+TEST_F(pair, silent_peer)
+{
+	struct pair *pair = CONNECT(.timeout = 12, .retry_cnt = 3);
+	__u64 start;
+
+	set_qdiscs("pfifo", "netem loss 100%");
+	start = now_ns(CLOCK_MONOTONIC);
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 2, 0, 100));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
+	EXPECT_GE(now_ns(CLOCK_MONOTONIC) - start, 4 * (4096ULL << 12));
+	EXPECT_TRUE(completes(&pair->a, 2, IBV_WC_WR_FLUSH_ERR));
+
+	/* Waiting for a neighbour is not waiting in a qdisc: it uses up retries. */
+	ns_enter(host_a.ns);
+	ASSERT_EQ(0, write_file("/proc/sys/net/ipv4/neigh/veth_a/mcast_solicit", "1000"));
+	run_ip("neighbour delete %s dev veth_a", host_b.addr);
+	ASSERT_EQ(0, post(self->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	EXPECT_TRUE(completes(self->a, 1, IBV_WC_RETRY_EXC_ERR));
+
+	set_qdisc(&host_b, "pfifo");
+}
+
+TEST_MAIN(bed_create)

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Without our kernel patches, only reading a counters object is missing. Run by stock.sh. */
+
+#define PAIR_OPTIONS OPTIONS(.wc_flags = RAW_STAMP | WALL_STAMP)
+
+#include "lib/clock.h"
+#include "lib/pair_fixture.h"
+
+FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
+FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
+
+TEST_F(pair, counters_object_cannot_be_read)
+{
+	struct ibv_counters *counters = self->port_a->counters;
+	uint64_t item = 0, value, time;
+
+	ASSERT_NE(NULL, counters);
+	EXPECT_EQ(EOPNOTSUPP, ibv_read_counters_ex(counters, &item, &value, &time, 1, 0));
+	EXPECT_EQ(EOPNOTSUPP, ibv_read_counters_ex(counters, &item, &value, NULL, 1, 0));
+	EXPECT_EQ(EOPNOTSUPP, ibv_read_counters_ex(counters, NULL, &value, &time, 1, 0));
+	EXPECT_EQ(EOPNOTSUPP, ibv_read_counters_ex(counters, NULL, &value, NULL, 1, 0));
+	EXPECT_EQ(EOPNOTSUPP, ibv_read_counters(counters, &value, 1, 0));
+	EXPECT_EQ(0, ibv_destroy_counters(counters));
+}
+
+TEST_F(pair, timestamps_and_sysfs_counters_work)
+{
+	__u64 bytes = hw_counter(DEVICE_A, 1, "tx_bytes");
+	struct stamp before = stamp_now(self->port_a), stamp;
+
+	ASSERT_EQ(0, post_recv(self->b, 1, 0, 0));
+	ASSERT_EQ(0, post(self->a, IBV_WR_RDMA_WRITE_WITH_IMM, 1, 0, 5000));
+	ASSERT_TRUE(completes_at(self->a, 1, IBV_WC_SUCCESS, &stamp));
+	EXPECT_TRUE(stamp_between(self->a, before, stamp, stamp_now(self->port_a)));
+	EXPECT_TRUE(WAIT_FOR(hw_counter(DEVICE_A, 1, "tx_bytes") >= bytes + 5000));
+}
+
+TEST_MAIN(bed_create)
