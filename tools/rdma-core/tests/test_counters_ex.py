@@ -11,6 +11,7 @@ import time
 import unittest
 
 from pyverbs.counters import Counters
+from pyverbs.device import Context
 from pyverbs.libibverbs_enums import ibv_read_counters_flags
 from pyverbs.pyverbs_error import PyverbsRDMAError, PyverbsUserError
 
@@ -19,6 +20,7 @@ from tests.base import PyverbsAPITestCase, RCResources, RDMATestCase
 
 FIRST_ITEMS = [0, 1, 2, 3]
 UNDEFINED_ITEM = 2**64 - 1
+IPV4_GID_PREFIX = "0000:0000:0000:0000:0000:ffff:"
 # An attribute's length is 16 bits.
 MAX_ITEMS = 8191
 # How far a device's idea of the time may be from the host's
@@ -42,6 +44,8 @@ def create_counters(ctx):
 class CountersExAPITest(PyverbsAPITestCase):
     def setUp(self):
         super().setUp()
+        # tearDown() does not run after a skip in setUp().
+        self.addCleanup(self.ctx.close)
         self.counters = create_counters(self.ctx)
 
     def assert_fails(self, error_code, func, *args, **kwargs):
@@ -103,10 +107,27 @@ class CountersExTrafficTest(RDMATestCase):
     def setUp(self):
         super().setUp()
         self.create_players(RCResources)
+        self.addCleanup(self.client.ctx.close)
+        self.addCleanup(self.server.ctx.close)
         self.counters = create_counters(self.client.ctx)
         u.traffic(**self.traffic_args)
         self.values, _ = self.counters.read_ex(FIRST_ITEMS)
         self.assertTrue(any(self.values), "Traffic moved no counter")
+
+    def _select_config(self):
+        """
+        Prefers an IPv4 GID. The first GID is link-local, and may reach nothing.
+        """
+        with Context(name=self.args[0][0]) as ctx:
+            ipv4 = [
+                arg
+                for arg in self.args
+                if arg[0] == ctx.name
+                and arg[2] is not None
+                and ctx.query_gid(arg[1], arg[2]).gid.startswith(IPV4_GID_PREFIX)
+            ]
+        self.args = ipv4 or self.args
+        super()._select_config()
 
     def test_values_come_in_item_order(self):
         items = [3, 0, 2, 2, 1, 0]
