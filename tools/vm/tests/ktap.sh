@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Reporting for the suites in this directory.
+
+cases=0 failures=0
+
+# check NAME COMMAND...: one case, which fails at COMMAND's first error.
+check() {
+	local name=$1 output status
+	shift
+	set +e
+	output=$(set -e; "$@" 2>&1)
+	status=$?
+	set -e
+	((cases++)) || echo "KTAP version 1"
+	if ((status == 0)); then
+		echo "ok $cases $name"
+	else
+		# The bar keeps a case's own KTAP from being counted.
+		echo "# | ${output//$'\n'/$'\n# | '}"
+		echo "not ok $cases $name"
+		failures=$((failures + 1))
+	fi
+}
+
+finish() {
+	echo "1..$cases"
+	((failures == 0))
+}
+
+# expect STATUS PATTERN COMMAND...: COMMAND's output must match the glob PATTERN.
+expect() {
+	local output status=0
+	output=$("${@:3}" 2>&1) || status=$?
+	# shellcheck disable=SC2053 # It is a pattern.
+	[[ $status == "$1" && $output == $2 ]] && return
+	printf 'expected status %s and: %s\ngot status %s and: %s\n' "$1" "$2" "$status" "$output"
+	return 1
+}

@@ -1,0 +1,109 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Static checks of the whole checkout, with the root's tools.
+
+# shellcheck source=tools/vm/lib/common.sh
+source "$(dirname "$(realpath "$0")")/../lib/common.sh"
+# shellcheck source=tools/vm/tests/ktap.sh
+source "$VM/tests/ktap.sh"
+
+# files FIND_TEST...
+files() {
+	find . \( -name .git -o -name target -o -name '*_cache' -o -name __pycache__ \) -prune \
+		-o -type f \( "$@" \) -printf '%P\n' | sort
+}
+
+# scripts SUFFIX INTERPRETER_REGEX
+scripts() {
+	# shellcheck disable=SC2016 # This is awk.
+	files -name "*.$1" -o -exec awk -v first="^#!.*[/ ]($2)( |\$)" \
+		'{ found = $0 ~ first; exit } END { exit !found }' {} \;
+}
+
+# Runs a command in the root, on the files named on standard input.
+on_files() {
+	"$VM/enter" xargs -d '\n' "$@"
+}
+
+rust_format() {
+	files -name '*.rs' | on_files rustfmt --check --color never
+}
+
+clippy_module() {
+	module_make "$(kernel_out clippy)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
+}
+
+checkpatch() {
+	# In a repository, checkpatch takes it for the kernel's, and its patches for sources.
+	# shellcheck disable=SC2016 # The root's shell expands this.
+	on_files env GIT_DIR=/nonexistent sh -c '"$KSRC/scripts/checkpatch.pl" --root="$KSRC" --strict --quiet \
+		--show-types --showfile "$@"' sh "$@"
+}
+
+KERNEL_C=(\( ! -path './tools/*' -o -path '*/test_modules/*' -o -path './tools/vm/*' \))
+
+checkpatch_kernel_c() {
+	files -name '*.[ch]' "${KERNEL_C[@]}" | checkpatch --file
+}
+
+# Verbs return positive error numbers, and libc has names such as PRIu64.
+checkpatch_user_c() {
+	files -name '*.[ch]' ! "${KERNEL_C[@]}" |
+		checkpatch --file --ignore USE_NEGATIVE_ERRNO,CAMELCASE
+}
+
+# Only a person can sign off.
+checkpatch_patches() {
+	files -path './tools/patches/linux/*.patch' | checkpatch --no-signoff
+}
+
+shell() {
+	{ scripts sh 'sh|bash' && echo tools/vm/environment; } |
+		on_files shellcheck --external-sources --source-path=SCRIPTDIR
+}
+
+python_style() {
+	scripts py python3 | on_files ruff check --no-cache
+}
+
+python_types() {
+	scripts py python3 | grep -vE '(^|/)(tests|testing)/' |
+		on_files mypy --cache-dir=/rox/home/mypy --scripts-are-modules \
+			--check-untyped-defs --ignore-missing-imports
+}
+
+manual() {
+	"$VM/enter" sphinx-build -q -W --keep-going -C -D root_doc=infiniband/rox/index \
+		-D highlight_language=none Documentation /rox/manual
+}
+
+licences() {
+	local file status=0
+	while read -r file; do
+		head -n 5 "$file" | grep SPDX-License-Identifier: >/dev/null && continue
+		echo "$file has no SPDX line"
+		status=1
+	done < <(files -name '*.rs' -o -name '*.[ch]' -o -name '*.rst' -o -name Makefile -o -name Kbuild
+		scripts sh 'sh|bash'
+		scripts py python3)
+	return $status
+}
+
+cd "$TOP"
+select_kernel normal
+need kernel
+
+check rustfmt rust_format
+check "clippy: module" clippy_module
+check "clippy: simulator" "$VM/enter" env -C tools/sim \
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+check "checkpatch: kernel C" checkpatch_kernel_c
+check "checkpatch: user-space C" checkpatch_user_c
+check "checkpatch: kernel patches" checkpatch_patches
+check shellcheck shell
+check ruff python_style
+check mypy python_types
+check sphinx manual
+check "SPDX lines" licences
+finish

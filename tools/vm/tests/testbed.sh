@@ -1,0 +1,128 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Tests of the test bed, on whose verdict every other test rests.
+
+# shellcheck disable=SC2016 # The guest expands what is quoted here.
+# shellcheck source=tools/vm/lib/common.sh
+source "$(dirname "$(realpath "$0")")/../lib/common.sh"
+# shellcheck source=tools/vm/tests/ktap.sh
+source "$VM/tests/ktap.sh"
+
+run() {
+	"$VM/run" "$@"
+}
+
+# Several cases share a guest where they can, as each boot takes seconds.
+arguments=('' 'two words' "it's" '"$HOME" `id` *' $'new\nline\\' --debug é)
+
+streams() {
+	local status=0
+	mkdir "$work/a share,1"
+	head -c 300000 /dev/urandom >"$work/input"
+	cd "$work/a share,1"
+	run --share . -- bash -c 'printf "%s\0" "$@" >arguments; pwd >directory
+		sleep 1000 & cat; echo error >/dev/stderr; exit 42' bash "${arguments[@]}" \
+		<"$work/input" >"$work/output" 2>"$work/error" || status=$?
+	cat "$work/error"
+	[[ $status == 42 ]]
+}
+
+verbatim() {
+	printf '%s\0' "${arguments[@]}" | cmp - "$work/a share,1/arguments"
+}
+
+isolation() {
+	run -- bash -ex <<-'EOF'
+		touch /usr/bin/written-by-guest
+		if touch written-by-guest; then exit 1; fi
+		mount -o remount,rw /mnt || true
+		if touch /mnt/usr/bin/written-by-guest; then exit 1; fi
+	EOF
+	[[ ! -e $ROOT/usr/bin/written-by-guest && ! -e $TOP/written-by-guest ]]
+}
+
+contents() {
+	run -- bash -ex <<-'EOF'
+		test -d /sys/module/rdma_rox -a -d /sys/module/ib_uverbs -a -d /sys/module/rdma_ucm
+		test -z "$(rdma link)"
+		test "$(ls /sys/class/net | grep -vx bonding_masters)" = lo
+		modprobe -a rdma_rxe siw
+		ldd "$(command -v ib_write_bw)" | grep /opt/rdma-core/lib/libibverbs
+		python3 -c 'import pyverbs.device'
+	EOF
+}
+
+# misbehave FLAVOUR PARAMETER PATTERN
+misbehave() {
+	local kernel=()
+	[[ $1 == normal ]] || kernel=("--$1")
+	cp -r "$VM/tests/misbehave" "$work/$1"
+	"$VM/enter" "${kernel[@]}" make -C /rox/linux/build M="$work/$1" modules
+	expect 125 "$3" run "${kernel[@]}" --share "$work" -- insmod "$work/$1/misbehave.ko" "$2"
+}
+
+# tally STATUS TOTALS FORMAT SUITE_STATUS LINE...
+tally() {
+	printf '%s\n' "${@:5}" >"$work/log"
+	expect "$1" "*"$'\n'"$2" "$VM/enter" tools/vm/tally.py --suite "$work/log" "$3" "$4"
+}
+
+edit() {
+	echo new | tee "$2"/{edited,added}
+}
+
+# An edit reaches the tree and its removal is undone, leaving other files alone.
+incremental_tree() {
+	mkdir -p "$work"/{source/tree,built}
+	echo one >"$work/source/stamp"
+	echo old | tee "$work"/source/tree/{edited,kept}
+	update_tree "$work/source" "$work/built" edit
+	[[ $(<"$work/built/src/edited") == new && $(<"$work/source/tree/edited") == old ]]
+
+	touch -d @0 "$work"/built/src/{edited,kept}
+	update_tree "$work/source" "$work/built" edit
+	[[ $(stat -c %Y "$work/built/src/edited") == 0 ]]
+
+	update_tree "$work/source" "$work/built" true
+	[[ $(<"$work/built/src/edited") == old && ! -e $work/built/src/added ]]
+	[[ $(stat -c %Y "$work/built/src/edited") != 0 && $(stat -c %Y "$work/built/src/kept") == 0 ]]
+}
+
+cd "$TOP"
+"$VM/build"
+"$VM/build" --debug
+work=$(mktemp -d -p /tmp)
+trap 'rm -rf "$work"' EXIT
+
+check "run: exit status, despite a process left behind" streams
+check "run: arguments arrive verbatim" verbatim
+check "run: the current directory is kept" grep -x "$work/a share,1" "$work/a share,1/directory"
+check "run: standard input and output carry any bytes" cmp "$work/input" "$work/output"
+check "run: standard error is separate" grep -x error "$work/error"
+check "run: the root and the checkout are safe from the guest" isolation
+check "run: the guest has our modules and rdma-core" contents
+check "run: time-out" expect 124 "*timed out after 5 seconds" run --timeout 5 -- sleep 1000
+check "run: panic" expect 125 "*reported:*Kernel panic*" run -- sh -c 'echo c >/proc/sysrq-trigger'
+check "run: kernel warning" misbehave normal warn=1 "*misbehave_init*reported:*WARNING:*"
+check "run: memory leak" misbehave debug leaks=16 "*misbehave_init*reported:*memory leaks*"
+check "run: a missing share" expect 2 "*is not a directory" run --share "$work/none" -- true
+check "run: a share in the cache" expect 2 "*is in the cache*" run --share "$CACHE" -- true
+check "run: a bad time-out" expect 2 "*not a number of seconds" run --timeout soon -- true
+check "run: a bad ROX_SKIP" expect 2 "*all is not one of*" env ROX_SKIP=all "$VM/run" -- true
+check "sources: patched incrementally" incremental_tree
+
+check "tally: nested cases" tally 0 "3 passed, 0 failed, 0 skipped" ktap 0 \
+	1..2 "# 1..2" "# ok 1 a" "# ok 2 b" "ok 1 parent" "ok 2 c"
+check "tally: a failure counts once" tally 1 "1 passed, 1 failed, 0 skipped" ktap 1 \
+	1..1 "# 1..2" "# ok 1 a" "# not ok 2 b" "not ok 1 parent"
+check "tally: a skip" tally 1 "0 passed, 0 failed, 1 skipped" ktap 0 1..1 "ok 1 a # SKIP why"
+check "tally: a program that stops early" tally 1 "1 passed, 1 failed, 0 skipped" ktap 0 \
+	1..1 "# 1..2" "# ok 1 a" "ok 1 parent"
+check "tally: a kernel report" tally 1 "1 passed, 1 failed, 0 skipped" ktap 125 1..1 "ok 1 a"
+check "tally: an empty suite" tally 1 "0 passed, 1 failed, 0 skipped" cargo 0 ""
+check "tally: cargo" tally 1 "2 passed, 1 failed, 1 skipped" cargo 101 \
+	"test a ... FAILED" "test b ... ignored" "test result: FAILED. 2 passed; 1 failed; 1 ignored"
+check "tally: unittest" tally 1 "1 passed, 1 failed, 1 skipped" unittest 1 \
+	"a ... skipped 'why'" "ERROR: b" "Ran 3 tests in 1s"
+finish
