@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bottom halves.
+
+use crate::bindings;
+use kernel::types::NotThreadSafe;
+
+/// Proof that bottom halves are disabled on this CPU.
+pub struct BhDisabled(NotThreadSafe);
+
+/// Runs `f` with bottom halves disabled.
+///
+/// This nests. The caller must have interrupts enabled, because softirqs run on the way out.
+#[inline]
+pub fn without<R>(f: impl FnOnce(&BhDisabled) -> R) -> R {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::local_bh_disable() };
+    let result = f(&BhDisabled(NotThreadSafe));
+    // SAFETY: Undoes the call above, on the same CPU.
+    unsafe { bindings::local_bh_enable() };
+    result
+}
+
+impl BhDisabled {
+    /// Vouches for the current context.
+    ///
+    /// # Safety
+    ///
+    /// Bottom halves must be disabled for as long as the result lives.
+    pub(crate) unsafe fn assume() -> Self {
+        Self(NotThreadSafe)
+    }
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's open device.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    mmap,
+    object::Object,
+    udata::Udata, //
+};
+use kernel::prelude::*;
+
+/// A driver's data for a context.
+///
+/// It is dropped after the context's objects, when the process closes the file or the device is
+/// removed, whichever comes first.
+pub trait Context<T>: Sized + Send + Sync {
+    /// Opens the device for the current process.
+    fn create(device: &T, udata: &mut Udata<'_>) -> Result<Self>;
+}
+
+type Raw<T> = Object<bindings::ib_ucontext, <T as Driver>::Context>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_ucontext = Raw::<T>::SIZE;
+    ops.alloc_ucontext = Some(alloc::<T>);
+    ops.dealloc_ucontext = Some(dealloc::<T>);
+    ops.disassociate_ucontext = Some(disassociate);
+    ops.mmap = Some(mmap::map);
+    ops.mmap_free = Some(mmap::free);
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn alloc<T: Driver>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: A registered device of `T` outlives its contexts.
+    let device = unsafe { device::data::<T>((*context).device) };
+    // SAFETY: The core allocated the installed size, for this system call.
+    unsafe {
+        Raw::<T>::create(context, udata, |udata| {
+            T::Context::create(device, udata.ok_or(EINVAL)?)
+        })
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn dealloc<T: Driver>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: The core destroys a context once, when it is unused. Without udata this succeeds.
+    unsafe { Raw::<T>::destroy(context, core::ptr::null_mut()) };
+}
+
+/// Has nothing to do, but without it removing a device would wait for every process to close it.
+extern "C" fn disassociate(_context: *mut bindings::ib_ucontext) {}

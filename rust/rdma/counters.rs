@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters objects, through which a process reads many counters in one call.
+//!
+//! A kernel without `read_counters_ex` reads only objects that are attached to a flow. There they
+//! can be created and destroyed, and reading fails with `EOPNOTSUPP`.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object, //
+};
+use kernel::prelude::*;
+
+/// A counter's value at one moment. The default stands for "no sample".
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    /// The value.
+    pub value: u64,
+    /// When it was sampled, in nanoseconds since the epoch.
+    pub timestamp: u64,
+}
+
+/// What the caller of one read wants besides values.
+#[derive(Clone, Copy)]
+pub struct ReadOptions {
+    /// Whether it looks at the timestamps.
+    pub timestamps: bool,
+    /// Whether a recent sample will do.
+    pub prefer_cached: bool,
+}
+
+/// A driver's data for a counters object.
+pub trait Counters<T>: Sized + Send + Sync {
+    /// Creates one.
+    fn create(device: &T) -> Result<Self>;
+
+    /// Samples one item of a read. Which numbers name an item is up to the driver.
+    fn read(&self, item: u64, options: ReadOptions) -> Sample;
+}
+
+type Raw<T> = Object<bindings::ib_counters, <T as Driver>::Counters>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_counters = Raw::<T>::SIZE;
+    ops.create_counters = Some(create::<T>);
+    ops.destroy_counters = Some(destroy::<T>);
+    #[cfg(HAVE_READ_COUNTERS_EX)]
+    {
+        ops.read_counters_ex = Some(read::<T>);
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn create<T: Driver>(
+    counters: *mut bindings::ib_counters,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: A registered device of `T` outlives its objects.
+    let device = unsafe { device::data::<T>((*counters).device) };
+    // SAFETY: The core allocated the installed size, for this system call.
+    unsafe {
+        Raw::<T>::create(counters, bindings::bundle_udata(attrs), |_| {
+            T::Counters::create(device)
+        })
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn destroy<T: Driver>(counters: *mut bindings::ib_counters) -> c_int {
+    // SAFETY: The core destroys an object once, when it is unused.
+    unsafe { Raw::<T>::destroy(counters, core::ptr::null_mut()) }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+#[cfg(HAVE_READ_COUNTERS_EX)]
+unsafe extern "C" fn read<T: Driver>(
+    counters: *mut bindings::ib_counters,
+    attr: *mut bindings::ib_counters_read_attr,
+    _attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The core keeps the object live, and the request valid, during the call.
+    let (counters, attr) = unsafe { (Raw::<T>::data(counters), &*attr) };
+    let options = ReadOptions {
+        timestamps: !attr.timestamps.is_null(),
+        prefer_cached: attr.flags & bindings::IB_UVERBS_READ_COUNTERS_PREFER_CACHED != 0,
+    };
+
+    for index in 0..attr.ncounters as usize {
+        let item = if attr.items.is_null() {
+            index as u64
+        } else {
+            // SAFETY: Each array that is present has `ncounters` entries.
+            unsafe { attr.items.add(index).read_unaligned() }
+        };
+        let sample = counters.read(item, options);
+        // SAFETY: As above, and the core leaves both output arrays to us during the call.
+        unsafe {
+            attr.counters_buff.add(index).write(sample.value);
+            if options.timestamps {
+                attr.timestamps.add(index).write(sample.timestamp);
+            }
+        }
+    }
+    0
+}

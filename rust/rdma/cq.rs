@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object,
+    udata::Udata,
+    upcall::{
+        Target,
+        Upcall, //
+    },
+    wr::Completed, //
+};
+use core::marker::PhantomData;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        barrier::smp_mb,
+        Arc, //
+    },
+};
+
+const DISARMED: u32 = 0;
+const ARMED_FOR_SOLICITED: u32 = 1;
+const ARMED_FOR_ANY: u32 = 2;
+
+/// Tells a CQ's user what has happened, from any context. Dropping it may sleep.
+#[pin_data]
+pub struct Notifier {
+    #[pin]
+    upcall: Upcall,
+    armed: Atomic<u32>,
+}
+
+impl Notifier {
+    /// Calls the completion handler if the user asked for that. Publish the completion first.
+    ///
+    /// A completion in error counts as `solicited`.
+    #[inline]
+    pub fn completed(&self, solicited: bool) {
+        // Pairs with `arm`: either we see the request, or the user's next poll sees the entry.
+        smp_mb(Full);
+        let needed = if solicited {
+            ARMED_FOR_SOLICITED
+        } else {
+            ARMED_FOR_ANY
+        };
+        if self.armed.load(Relaxed) >= needed && self.armed.xchg(DISARMED, Relaxed) != DISARMED {
+            self.upcall.completion();
+        }
+    }
+
+    /// Reports that the CQ has overflowed.
+    pub fn overrun(&self) {
+        self.upcall.event(bindings::IB_EVENT_CQ_ERR);
+    }
+
+    fn arm(&self, flags: bindings::ib_cq_notify_flags) {
+        if flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED {
+            // This must not narrow an earlier request for any completion.
+            let _ = self.armed.cmpxchg(DISARMED, ARMED_FOR_SOLICITED, Relaxed);
+        } else {
+            self.armed.store(ARMED_FOR_ANY, Relaxed);
+        }
+        smp_mb(Full);
+    }
+}
+
+/// What a new CQ is to be like.
+pub struct Init {
+    /// How many completions it must hold.
+    pub entries: u32,
+    /// Whether its completions carry timestamps.
+    pub timestamps: bool,
+    /// The way to its user.
+    pub notifier: Arc<Notifier>,
+}
+
+/// What kind of work completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opcode {
+    /// A SEND.
+    Send,
+    /// A WRITE.
+    RdmaWrite,
+    /// A receive that took a SEND.
+    Recv,
+    /// A receive that took a WRITE with immediate.
+    RecvRdmaWithImm,
+}
+
+/// What a receive carried besides its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// Nothing.
+    None,
+    /// An immediate, in network byte order.
+    Immediate(u32),
+    /// A key to invalidate, which now is.
+    Invalidated(u32),
+}
+
+/// What a kernel user learns about a work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// An `enum ib_wc_status`.
+    pub status: u8,
+    /// The kind of work.
+    pub opcode: Opcode,
+    /// The immediate or key.
+    pub extra: Extra,
+    /// The message's length.
+    pub byte_len: u32,
+    /// The remote QP.
+    pub src_qp: u32,
+    /// The local port.
+    pub port: u8,
+}
+
+/// The array that a kernel user polls into.
+///
+/// # Invariants
+///
+/// `entries` is valid for `capacity` writes, of which `len` are done, for a poll of `cq`.
+pub struct Polled<'a> {
+    cq: *mut bindings::ib_cq,
+    entries: *mut bindings::ib_wc,
+    capacity: usize,
+    len: usize,
+    /// Invariant, so that the arrays of two polls cannot be swapped.
+    _poll: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl Polled<'_> {
+    /// Returns whether the user wants no more.
+    pub fn is_full(&self) -> bool {
+        self.len == self.capacity
+    }
+
+    /// Hands over a completion, unless the array is full.
+    ///
+    /// As with hardware, one whose QP has since been reset or destroyed is left out.
+    pub fn push(&mut self, request: Completed, completion: &Completion) {
+        let Some((qp, wr_id)) = request.redeem(self.cq).filter(|_| !self.is_full()) else {
+            return;
+        };
+        let mut wc = bindings::ib_wc {
+            // Users look its name up in a table.
+            status: u32::from(completion.status).min(bindings::IB_WC_GENERAL_ERR),
+            opcode: match completion.opcode {
+                Opcode::Send => bindings::IB_WC_SEND,
+                Opcode::RdmaWrite => bindings::IB_WC_RDMA_WRITE,
+                Opcode::Recv => bindings::IB_WC_RECV,
+                Opcode::RecvRdmaWithImm => bindings::IB_WC_RECV_RDMA_WITH_IMM,
+            },
+            byte_len: completion.byte_len,
+            qp,
+            src_qp: completion.src_qp,
+            port_num: completion.port.into(),
+            ..Default::default()
+        };
+        wc.__bindgen_anon_1.wr_id = wr_id;
+        match completion.extra {
+            Extra::None => {}
+            Extra::Immediate(immediate) => {
+                wc.wc_flags = bindings::IB_WC_WITH_IMM as c_int;
+                wc.ex.imm_data = immediate;
+            }
+            Extra::Invalidated(key) => {
+                wc.wc_flags = bindings::IB_WC_WITH_INVALIDATE as c_int;
+                wc.ex.invalidate_rkey = key;
+            }
+        }
+        // SAFETY: The array is not full, so by the type invariant this entry can be written.
+        unsafe { self.entries.add(self.len).write(wc) };
+        self.len += 1;
+    }
+}
+
+/// A driver's data for a CQ.
+pub trait CompletionQueue<T>: Sized + Send + Sync {
+    /// Creates one, for a process if there is `udata` and else for the kernel.
+    fn create(device: &T, init: Init, udata: Option<&mut Udata<'_>>) -> Result<Self>;
+
+    /// Returns how many completions it holds.
+    fn capacity(&self) -> u32;
+
+    /// Moves completions to a kernel user, in any context.
+    ///
+    /// An error is reported only if nothing was moved, so it should persist until the next poll.
+    fn poll(&self, polled: &mut Polled<'_>) -> Result;
+
+    /// Returns whether a poll would find nothing, in any context.
+    fn is_empty(&self) -> bool;
+}
+
+pub(crate) struct Data<D> {
+    /// First, so that the handlers are silent before the driver's data goes.
+    notifier: Closing,
+    pub(crate) driver: D,
+}
+
+struct Closing(Arc<Notifier>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.upcall.close();
+    }
+}
+
+pub(crate) type Raw<T> = Object<bindings::ib_cq, Data<<T as Driver>::Cq>>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_cq = Raw::<T>::SIZE;
+    ops.create_cq = Some(create::<T>);
+    ops.pre_destroy_cq = Some(silence::<T>);
+    ops.destroy_cq = Some(Raw::<T>::destroy);
+    ops.poll_cq = Some(poll::<T>);
+    ops.req_notify_cq = Some(request_notification::<T>);
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn create<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    attr: *const bindings::ib_cq_init_attr,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    const TIMESTAMPS: u32 = bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+
+    // SAFETY: A registered device of `T` outlives its objects, and `attr` is valid in this call.
+    let (device, attr) = unsafe { (device::data::<T>((*cq).device), &*attr) };
+    let create = |udata: Option<&mut Udata<'_>>| {
+        if attr.flags & !TIMESTAMPS != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let user = udata.is_some();
+        let notifier = pin_init!(Notifier {
+            upcall <- Upcall::new(user),
+            armed: Atomic::new(DISARMED),
+        });
+        let notifier = Arc::pin_init(notifier, GFP_KERNEL_ACCOUNT)?;
+        let init = Init {
+            entries: attr.cqe,
+            timestamps: attr.flags & TIMESTAMPS != 0,
+            notifier: notifier.clone(),
+        };
+        let driver = T::Cq::create(device, init, udata)?;
+        let capacity = driver.capacity().try_into()?;
+        // SAFETY: The CQ is not yet visible to anybody else, and this field is the driver's.
+        unsafe { (*cq).cqe = capacity };
+        Ok(Data {
+            notifier: Closing(notifier),
+            driver,
+        })
+    };
+
+    // SAFETY: The core allocated the installed size, for this call.
+    let errno = unsafe { Raw::<T>::create(cq, bindings::bundle_udata(attrs), create) };
+    if errno == 0 {
+        // SAFETY: The CQ is now live, and destroying it closes the upcall.
+        unsafe { Raw::<T>::data(cq).notifier.0.upcall.open(Target::Cq(cq)) };
+    }
+    errno
+}
+
+/// Stops notifications before `ib_free_cq` cancels the work that they would queue.
+///
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn silence<T: Driver>(cq: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: The CQ is live until `destroy_cq`.
+    unsafe { Raw::<T>::data(cq) }.notifier.0.upcall.close();
+    0
+}
+
+/// # Safety
+///
+/// Must be called by the CQ's user, as installed.
+unsafe extern "C" fn poll<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    capacity: c_int,
+    entries: *mut bindings::ib_wc,
+) -> c_int {
+    // INVARIANT: The caller passes an array of that length.
+    let mut polled = Polled {
+        cq,
+        entries,
+        capacity: capacity.try_into().unwrap_or(0),
+        len: 0,
+        _poll: PhantomData,
+    };
+    // SAFETY: The caller keeps the CQ live.
+    match unsafe { Raw::<T>::data(cq) }.driver.poll(&mut polled) {
+        Err(error) if polled.len == 0 => error.to_errno(),
+        _ => polled.len as c_int,
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the CQ's user, as installed.
+unsafe extern "C" fn request_notification<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    flags: bindings::ib_cq_notify_flags,
+) -> c_int {
+    // SAFETY: The caller keeps the CQ live.
+    let cq = unsafe { Raw::<T>::data(cq) };
+    cq.notifier.0.arm(flags);
+    (flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0 && !cq.driver.is_empty()).into()
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/crc32.h>
+#include <linux/mm.h>
+#include <linux/percpu.h>
+#include <linux/random.h>
+#include <linux/string.h>
+#include <linux/vmalloc.h>
+
+/* In C, so that Rust assumes nothing about memory that others may change. */
+void rdma_helper_copy_bytes(u8 *dst, const u8 *src, size_t len)
+{
+	if (dst + len <= src || src + len <= dst)
+		memcpy(dst, src, len);
+	else
+		memmove(dst, src, len);
+}
+
+void *rdma_helper_vzalloc_account(size_t size)
+{
+	return __vmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN);
+}
+
+u64 __percpu *rdma_helper_percpu_counters_alloc(size_t count)
+{
+	return __alloc_percpu(array_size(count, sizeof(u64)), SMP_CACHE_BYTES);
+}
+
+void rdma_helper_percpu_counter_add(u64 __percpu *counters, size_t index,
+				    u64 amount)
+{
+	this_cpu_add(counters[index], amount);
+}
+
+u64 rdma_helper_percpu_counter_sum(u64 __percpu *counters, size_t index)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(per_cpu_ptr(counters, cpu)[index]);
+	return sum;
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/if_arp.h>
+#include <linux/netdevice.h>
+#include <linux/nsproxy.h>
+#include <net/net_namespace.h>
+
+void rdma_helper_dev_hold(struct net_device *ndev)
+{
+	dev_hold(ndev);
+}
+
+void rdma_helper_dev_put(struct net_device *ndev)
+{
+	dev_put(ndev);
+}
+
+struct net_device *rdma_helper_current_dev_get_by_name(const char *name)
+{
+	/* A task that is exiting has no namespaces. */
+	if (!current->nsproxy)
+		return NULL;
+	return dev_get_by_name(current->nsproxy->net_ns, name);
+}
+
+bool rdma_helper_netdev_is_ethernet(const struct net_device *ndev)
+{
+	return ndev->type == ARPHRD_ETHER && ndev->addr_len == ETH_ALEN;
+}
+
+int rdma_helper_netdev_index(const struct net_device *ndev)
+{
+	return READ_ONCE(ndev->ifindex);
+}
+
+bool rdma_helper_netdevs_share_bond(struct net_device *a, struct net_device *b)
+{
+	struct net_device *master;
+
+	guard(rcu)();
+	master = netdev_master_upper_dev_get_rcu(a);
+	return master && netif_is_bond_master(master) &&
+	       master == netdev_master_upper_dev_get_rcu(b);
+}
+
+u64 rdma_helper_netdev_net_cookie(const struct net_device *ndev)
+{
+	guard(rcu)();
+	return dev_net_rcu(ndev)->net_cookie;
+}
+
+/* Returns the namespace with a reference, or NULL if it is being destroyed. */
+struct net *rdma_helper_netdev_get_net(const struct net_device *ndev)
+{
+	guard(rcu)();
+	return maybe_get_net(dev_net_rcu(ndev));
+}
+
+void rdma_helper_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+u64 rdma_helper_net_cookie(const struct net *net)
+{
+	return net->net_cookie;
+}
+
+bool rdma_helper_netdev_is_loopback(const struct net_device *ndev)
+{
+	guard(rcu)();
+	return dev_net_rcu(ndev)->loopback_dev == ndev;
+}
+
+struct net_device *rdma_helper_netdev_notifier_info_to_dev(const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/bottom_half.h>
+#include <linux/hrtimer.h>
+#include <linux/rcupdate.h>
+#include <linux/refcount.h>
+#include <linux/slab.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+void rdma_helper_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void rdma_helper_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
+/* The start of every allocation in a table. */
+struct rdma_table_node {
+	struct rcu_head rcu;
+	refcount_t holders;
+};
+
+void rdma_helper_table_init(struct xarray *xa)
+{
+	xa_init_flags(xa, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
+}
+
+/* The lock of @xa protects @next. */
+int rdma_helper_table_reserve(struct xarray *xa, u32 *id, u32 min, u32 max,
+			      u32 *next)
+{
+	return xa_alloc_cyclic(xa, id, NULL, XA_LIMIT(min, max), next,
+			       GFP_KERNEL);
+}
+
+/* Cannot fail, because the reservation of @id did the allocating. */
+void rdma_helper_table_publish(struct xarray *xa, u32 id,
+			       struct rdma_table_node *node)
+{
+	refcount_set(&node->holders, 1);
+	xa_store(xa, id, node, GFP_KERNEL);
+}
+
+struct rdma_table_node *rdma_helper_table_hold(struct xarray *xa, u32 id)
+{
+	struct rdma_table_node *node;
+
+	guard(rcu)();
+	node = xa_load(xa, id);
+	return node && refcount_inc_not_zero(&node->holders) ? node : NULL;
+}
+
+bool rdma_helper_table_release(struct rdma_table_node *node)
+{
+	return refcount_dec_and_test(&node->holders);
+}
+
+void rdma_helper_table_free(struct rdma_table_node *node)
+{
+	kvfree_rcu(node, rcu);
+}
+
+struct workqueue_struct *rdma_helper_alloc_reclaim_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 0, name);
+}
+
+void rdma_helper_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+/* Apart from the above, to give it a lockdep class of its own. */
+void rdma_helper_init_bh_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+void rdma_helper_queue_work(struct workqueue_struct *wq,
+			    struct work_struct *work)
+{
+	queue_work(wq, work);
+}
+
+void rdma_helper_init_delayed_work(struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
+void rdma_helper_queue_freezable_work(struct delayed_work *work,
+				      unsigned long delay)
+{
+	queue_delayed_work(system_freezable_wq, work, delay);
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/ethtool.h>
+#include <net/addrconf.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_netlink.h>
+#include <rdma/uverbs_ioctl.h>
+
+bool rdma_helper_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
+}
+
+void rdma_helper_ib_mark_name_assigned_by_user(struct ib_device *device)
+{
+	ib_mark_name_assigned_by_user(device);
+}
+
+__be64 rdma_helper_netdev_guid(const struct net_device *ndev)
+{
+	__be64 guid;
+
+	addrconf_addr_eui48((u8 *)&guid, ndev->dev_addr);
+	return guid;
+}
+
+int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
+				  struct ib_port_attr *attr)
+{
+	struct net_device *ndev = ib_device_get_netdev(device, port);
+	int err = 0;
+
+	if (!ndev)
+		return -ENODEV;
+
+	attr->state = ib_get_curr_port_state(ndev);
+	if (attr->state == IB_PORT_ACTIVE)
+		attr->phys_state = IB_PORT_PHYS_STATE_LINK_UP;
+	else if (netif_running(ndev))
+		attr->phys_state = IB_PORT_PHYS_STATE_POLLING;
+	else
+		attr->phys_state = IB_PORT_PHYS_STATE_DISABLED;
+
+	attr->phys_mtu = READ_ONCE(ndev->mtu);
+	attr->active_mtu = iboe_get_mtu(attr->phys_mtu) ?: IB_MTU_256;
+
+	/* The core logs a line at each query of a netdev that has no speed. */
+	attr->active_speed = IB_SPEED_SDR;
+	attr->active_width = IB_WIDTH_1X;
+	if (ndev->ethtool_ops->get_link_ksettings && netif_device_present(ndev))
+		err = ib_get_eth_speed(device, port, &attr->active_speed,
+				       &attr->active_width);
+
+	dev_put(ndev);
+	return err;
+}
+
+/* Returns the GID's netdev with a reference, or NULL once it has none. */
+struct net_device *rdma_helper_gid_get_netdev(const struct ib_gid_attr *attr)
+{
+	struct net_device *ndev;
+
+	guard(rcu)();
+	ndev = rcu_dereference(attr->ndev);
+	dev_hold(ndev);
+	return ndev;
+}
+
+u16 rdma_helper_rdma_get_udp_sport(u32 flow_label, u32 lqpn, u32 rqpn)
+{
+	return rdma_get_udp_sport(flow_label & IB_GRH_FLOWLABEL_MASK, lqpn,
+				  rqpn);
+}
+
+int rdma_helper_ib_is_udata_in_empty(struct ib_udata *udata)
+{
+	return ib_is_udata_in_empty(udata);
+}
+
+int rdma_helper_ib_respond_empty_udata(struct ib_udata *udata)
+{
+	return ib_respond_empty_udata(udata);
+}
+
+int rdma_helper_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+struct ib_udata *rdma_helper_bundle_udata(struct uverbs_attr_bundle *attrs)
+{
+	return attrs ? &attrs->driver_udata : NULL;
+}
+
+struct ib_ucontext *rdma_helper_udata_to_ucontext(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_umem *rdma_helper_ib_umem_get_va(struct ib_device *device,
+					   unsigned long addr, size_t size,
+					   int access)
+{
+	return ib_umem_get_va(device, addr, size, access);
+}
+
+size_t rdma_helper_ib_umem_num_pages(struct ib_umem *umem)
+{
+	return ib_umem_num_pages(umem);
+}
+
+/* Stores the addresses of the first @max pages, and returns how many. */
+size_t rdma_helper_umem_page_addresses(struct ib_umem *umem, u8 **pages,
+				       size_t max)
+{
+	struct sg_page_iter iter;
+	size_t count = 0;
+
+	for_each_sgtable_page(&umem->sgt_append.sgt, &iter, 0) {
+		if (count == max)
+			break;
+		pages[count++] = page_address(sg_page_iter_page(&iter));
+	}
+	return count;
+}
+
+bool rdma_helper_umem_writable(const struct ib_umem *umem)
+{
+	return umem->writable;
+}

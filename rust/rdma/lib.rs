@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions for software RoCE drivers.
+//!
+//! A driver implements [`device::Driver`] for the data of one device, and one trait for each kind
+//! of verbs object. It makes a [`driver::Registration`] for its module and adds devices to that,
+//! usually from [`link::Operations`].
+//!
+//! The core frees an object as soon as it is destroyed, and changes its own part of it at any time.
+//! So a driver never sees the C structures: it returns a value for each object, gets shared
+//! references to that, and has it dropped on destruction. What must reach the core later, such as
+//! an event, goes through a handle that falls silent when its object is destroyed.
+//!
+//! Callbacks may sleep, and may run at the same time as each other, unless they say otherwise.
+
+#[cfg(not(CONFIG_INFINIBAND_VIRT_DMA))]
+compile_error!("kernel buffers and pinned pages are reached through CONFIG_INFINIBAND_VIRT_DMA");
+
+mod bindings;
+
+// The RDMA core.
+pub mod context;
+pub mod counters;
+pub mod cq;
+pub mod device;
+pub mod driver;
+pub mod link;
+mod mmap;
+pub mod mr;
+mod object;
+pub mod pd;
+pub mod port;
+pub mod qp;
+pub mod udata;
+pub mod umem;
+mod upcall;
+pub mod wr;
+
+// What such a driver needs from other subsystems, and `kernel` does not have yet.
+pub mod bh;
+pub mod debugfs;
+pub mod deferred;
+pub mod global;
+pub mod net;
+pub mod percpu;
+pub mod random;
+pub mod shared;
+pub mod span;
+pub mod table;
+pub mod time;

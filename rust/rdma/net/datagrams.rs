@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Received UDP datagrams.
+
+use super::NamespaceId;
+use crate::{
+    bindings,
+    span::Span, //
+};
+use core::{
+    net::Ipv4Addr,
+    ops::Range, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+pub(super) const UDP_HEADER: usize = 8;
+
+/// The payloads of one or more datagrams between the same addresses and ports, end to end.
+///
+/// There are several if the stack did not have to split a GSO or GRO batch. They then share one
+/// pair of headers, whose lengths and IPv4 id describe the batch.
+///
+/// # Invariants
+///
+/// `skb` is owned, its data begins at the UDP header, and `layout` describes it.
+pub struct Datagrams {
+    skb: *mut bindings::sk_buff,
+    layout: bindings::rdma_udp_layout,
+    namespace: NamespaceId,
+    bytes: Range<usize>,
+}
+
+impl Datagrams {
+    /// # Safety
+    ///
+    /// The caller must give up `skb`, whose data must begin at a UDP header in its linear part.
+    pub(super) unsafe fn from_received(
+        skb: *mut bindings::sk_buff,
+        namespace: NamespaceId,
+    ) -> Self {
+        // SAFETY: The skb is valid.
+        let layout = unsafe { bindings::skb_udp_layout(skb) };
+        // INVARIANT: By the safety requirements.
+        Self {
+            skb,
+            layout,
+            namespace,
+            bytes: 0..(layout.len as usize).saturating_sub(UDP_HEADER),
+        }
+    }
+
+    /// Returns the namespace that they arrived in.
+    #[inline]
+    pub fn namespace_id(&self) -> NamespaceId {
+        self.namespace
+    }
+
+    /// Returns where the payloads lie: all that arrived, or what was put into a [`Backlog`].
+    #[inline]
+    pub fn bytes(&self) -> Range<usize> {
+        self.bytes.clone()
+    }
+
+    /// Returns the IPv4 header, options included.
+    #[inline]
+    pub fn ip_header(&self) -> &[u8] {
+        let len = self.layout.ip_header_len as usize;
+        // SAFETY: The header is in the skb's own head, which nobody writes while it is shared.
+        unsafe { core::slice::from_raw_parts(self.layout.ip_header, len) }
+    }
+
+    #[inline]
+    fn ip_field<const N: usize>(&self, offset: usize) -> [u8; N] {
+        let field = self.ip_header().get(offset..).and_then(<[u8]>::first_chunk);
+        field.copied().unwrap_or([0; N])
+    }
+
+    /// Returns the IPv4 id of the first datagram that arrived.
+    #[inline]
+    pub fn id(&self) -> u16 {
+        u16::from_be_bytes(self.ip_field(4))
+    }
+
+    /// Returns the source and the destination address.
+    #[inline]
+    pub fn addresses(&self) -> (Ipv4Addr, Ipv4Addr) {
+        (self.ip_field::<4>(12).into(), self.ip_field::<4>(16).into())
+    }
+
+    /// Returns the UDP header.
+    #[inline]
+    pub fn udp_header(&self) -> &[u8; UDP_HEADER] {
+        // SAFETY: As in `ip_header`.
+        unsafe { &*self.layout.udp_header.cast() }
+    }
+
+    /// Cuts `bytes`, which must begin with a datagram, into datagrams. An empty one is one too.
+    #[inline]
+    pub fn split(&self, bytes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let size = (self.layout.segment_size as usize).max(1);
+        let Range { start, end } = bytes;
+        (start..end.max(start + 1))
+            .step_by(size)
+            .map(move |start| start..end.min(start + size))
+    }
+
+    /// Views between one and `max` bytes at `offset`, unless that is past the end.
+    #[inline]
+    pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
+        // SAFETY: The skb is valid by the type invariant.
+        let extent = unsafe { bindings::skb_extent(self.skb, offset.checked_add(UDP_HEADER)?) };
+        let len = extent.len.min(max);
+        // SAFETY: The extent is part of the skb, which lives as long as `self`.
+        (len != 0).then(|| unsafe { Span::from_raw(extent.start, len) })
+    }
+}
+
+impl Drop for Datagrams {
+    fn drop(&mut self) {
+        // SAFETY: This owns the skb by the type invariant.
+        unsafe { bindings::consume_skb(self.skb) };
+    }
+}
+
+/// Datagrams that wait their turn. It can be used in any context.
+///
+/// # Invariants
+///
+/// `queue` is initialised, and holds clones of [`Datagrams`], each with a range.
+#[pin_data(PinnedDrop)]
+pub struct Backlog {
+    #[pin]
+    queue: Opaque<bindings::sk_buff_head>,
+}
+
+// SAFETY: Any thread may free an skb.
+unsafe impl Send for Backlog {}
+
+// SAFETY: The queue does its own locking.
+unsafe impl Sync for Backlog {}
+
+impl Backlog {
+    /// Makes an empty one.
+    pub fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            // SAFETY: `slot` is valid for writes, and pinned.
+            queue <- Opaque::ffi_init(|slot| unsafe { bindings::skb_queue_head_init(slot) }),
+        })
+    }
+
+    /// Adds the datagrams that lie in `bytes`, unless about `limit` such additions are waiting.
+    pub fn push(&self, datagrams: &Datagrams, bytes: Range<usize>, limit: u32) -> Result {
+        let range = bindings::rdma_skb_range {
+            net_cookie: datagrams.namespace.0,
+            start: bytes.start.try_into()?,
+            end: bytes.end.try_into()?,
+        };
+        // SAFETY: Both are valid by their type invariants.
+        to_result(unsafe {
+            bindings::skb_queue_clone(self.queue.get(), limit, datagrams.skb, range)
+        })
+    }
+
+    /// Removes the oldest addition.
+    #[inline]
+    pub fn pop(&self) -> Option<Datagrams> {
+        if self.is_empty() {
+            return None;
+        }
+        let mut range = bindings::rdma_skb_range::default();
+        // SAFETY: The queue is initialised by the type invariant.
+        let skb = unsafe { bindings::skb_dequeue_range(self.queue.get(), &mut range) };
+        (!skb.is_null()).then(|| {
+            // SAFETY: The skb is ours now, and a clone has its data where the original did.
+            let mut datagrams =
+                unsafe { Datagrams::from_received(skb, NamespaceId(range.net_cookie)) };
+            datagrams.bytes = range.start as usize..range.end as usize;
+            datagrams
+        })
+    }
+
+    /// Returns whether nothing waits, without ordering any other access.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: The queue is initialised by the type invariant.
+        unsafe { bindings::skb_queue_empty(self.queue.get()) }
+    }
+
+    /// Drops all that waits.
+    pub fn clear(&self) {
+        // SAFETY: The queue is initialised by the type invariant.
+        unsafe { bindings::skb_queue_purge(self.queue.get()) };
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Backlog {
+    fn drop(self: Pin<&mut Self>) {
+        self.clear();
+    }
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A driver's data inside an allocation of the core.
+
+use crate::{
+    bindings, mmap,
+    udata::{
+        self,
+        Udata, //
+    },
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+/// The C structure `C`, followed by data of ours, as `INIT_RDMA_OBJ_SIZE` lays them out.
+///
+/// An object is *live* from a successful [`Object::create`] until [`Object::destroy`]. `kmalloc`
+/// aligns it well enough, because a type's size is a multiple of its alignment.
+#[repr(C)]
+pub(crate) struct Object<C, D> {
+    raw: Opaque<C>,
+    /// Kept here because they must be removed before their context is, whatever the driver does.
+    mappings: KVec<mmap::Entry>,
+    data: D,
+}
+
+impl<C, D> Object<C, D> {
+    /// What the core must allocate.
+    pub(crate) const SIZE: usize = size_of::<Self>();
+
+    /// Stores the data that `create` makes, and returns an errno.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must begin an allocation of [`Self::SIZE`] bytes that is not live. `udata` must be
+    /// null or belong to the system call that creates the object.
+    pub(crate) unsafe fn create(
+        raw: *mut C,
+        udata: *mut bindings::ib_udata,
+        create: impl FnOnce(Option<&mut Udata<'_>>) -> Result<D>,
+    ) -> c_int {
+        from_result(|| {
+            // SAFETY: By the safety requirements. The core destroys a context's objects first.
+            let mut udata = unsafe { Udata::from_raw(udata) };
+            let data = create(udata.as_mut())?;
+            let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
+
+            let this = raw.cast::<Self>();
+            // SAFETY: Both fields are within the allocation, and nobody else uses them yet.
+            unsafe {
+                (&raw mut (*this).mappings).write(mappings);
+                (&raw mut (*this).data).write(data);
+            }
+            Ok(0)
+        })
+    }
+
+    /// Returns the data.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must begin an object that is live during `'a`.
+    #[inline]
+    pub(crate) unsafe fn data<'a>(raw: *mut C) -> &'a D {
+        // SAFETY: The data of a live object is initialised, and only ever shared.
+        unsafe { &(*raw.cast::<Self>()).data }
+    }
+
+    /// Drops the data, unless `udata` carries input, and returns an errno.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must begin a live object that nobody else uses. `udata` must be null or valid.
+    pub(crate) unsafe extern "C" fn destroy(raw: *mut C, udata: *mut bindings::ib_udata) -> c_int {
+        from_result(|| {
+            // SAFETY: By the safety requirements.
+            unsafe { udata::expect_none(udata) }?;
+            // SAFETY: The object is live and ours alone. Dropping the C part does nothing.
+            unsafe { raw.cast::<Self>().drop_in_place() };
+            Ok(0)
+        })
+    }
+}

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object,
+    udata::Udata, //
+};
+use kernel::prelude::*;
+
+/// A driver's data for a protection domain.
+pub trait ProtectionDomain<T>: Sized + Send + Sync {
+    /// Creates one, for a process if there is `udata` and else for the kernel.
+    fn create(device: &T, udata: Option<&mut Udata<'_>>) -> Result<Self>;
+}
+
+pub(crate) type Raw<T> = Object<bindings::ib_pd, <T as Driver>::Pd>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_pd = Raw::<T>::SIZE;
+    ops.alloc_pd = Some(alloc::<T>);
+    ops.dealloc_pd = Some(Raw::<T>::destroy);
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn alloc<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: A registered device of `T` outlives its objects.
+    let device = unsafe { device::data::<T>((*pd).device) };
+    // SAFETY: The core allocated the installed size, for this call.
+    unsafe { Raw::<T>::create(pd, udata, |udata| T::Pd::create(device, udata)) }
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Per-CPU counters.
+
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+
+/// `N` counters that CPUs add to without sharing a cache line.
+///
+/// # Invariants
+///
+/// The pointer owns a per-CPU array of `N` integers.
+pub struct Counters<const N: usize>(NonNull<u64>);
+
+// SAFETY: Per-CPU memory may be freed by any thread.
+unsafe impl<const N: usize> Send for Counters<N> {}
+
+// SAFETY: Each CPU adds to its own copy atomically, and reads are single accesses.
+unsafe impl<const N: usize> Sync for Counters<N> {}
+
+impl<const N: usize> Counters<N> {
+    /// Allocates counters that read zero. May sleep.
+    pub fn new() -> Result<Self> {
+        // SAFETY: Has no preconditions.
+        let counters = unsafe { bindings::percpu_counters_alloc(N) };
+        // INVARIANT: It was just allocated with that length.
+        NonNull::new(counters).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Adds to a counter, in any context. An index beyond `N` is ignored.
+    #[inline]
+    pub fn add(&self, index: usize, amount: u64) {
+        if index < N {
+            // SAFETY: The index is within the array of the type invariant.
+            unsafe { bindings::percpu_counter_add(self.0.as_ptr(), index, amount) };
+        }
+    }
+
+    /// Sums a counter over all CPUs.
+    pub fn read(&self, index: usize) -> Option<u64> {
+        // SAFETY: The index is within the array of the type invariant.
+        (index < N).then(|| unsafe { bindings::percpu_counter_sum(self.0.as_ptr(), index) })
+    }
+}
+
+impl<const N: usize> Drop for Counters<N> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant this owns the allocation.
+        unsafe { bindings::free_percpu(self.0.as_ptr().cast()) };
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RoCEv2 ports. Their state, MTU, speed and GIDs are those of their netdevs.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    net::NetDevice, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::aref::ARef,
+    types::Opaque, //
+};
+
+/// The one entry of each port's P_Key table: full membership of the default partition.
+pub const DEFAULT_PKEY: u16 = 0xffff;
+
+/// The name of one file in a port's `hw_counters`.
+#[repr(transparent)]
+pub struct CounterName(bindings::rdma_stat_desc);
+
+impl CounterName {
+    /// Names a counter.
+    pub const fn new(name: &'static CStr) -> Self {
+        Self(bindings::rdma_stat_desc {
+            name: kernel::str::as_char_ptr_in_const_context(name),
+            flags: 0,
+            priv_: core::ptr::null(),
+        })
+    }
+}
+
+/// An entry of a port's GID table.
+#[repr(transparent)]
+pub struct GidEntry(Opaque<bindings::ib_gid_attr>);
+
+impl GidEntry {
+    /// # Safety
+    ///
+    /// `raw` must be an entry of the core's table that is not freed during `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *const bindings::ib_gid_attr) -> &'a Self {
+        // SAFETY: By the safety requirements, and the type is transparent.
+        unsafe { &*raw.cast() }
+    }
+
+    /// Returns the GID: an IPv6 address, or an IPv4 one mapped into that space.
+    pub fn gid(&self) -> [u8; 16] {
+        // SAFETY: This field of an entry does not change, and any bytes are valid.
+        unsafe { (*self.0.get()).gid.raw }
+    }
+
+    /// Returns the number of its port.
+    pub fn port(&self) -> u32 {
+        // SAFETY: This field of an entry does not change.
+        unsafe { (*self.0.get()).port_num }
+    }
+
+    /// Returns its index in the table.
+    pub fn index(&self) -> u16 {
+        // SAFETY: This field of an entry does not change.
+        unsafe { (*self.0.get()).index }
+    }
+
+    /// Returns the interface that has the address, until the address is removed.
+    pub fn netdev(&self) -> Option<ARef<NetDevice>> {
+        // SAFETY: The entry is valid.
+        let netdev = NonNull::new(unsafe { bindings::gid_get_netdev(self.0.get()) })?;
+        // SAFETY: The helper took a reference for us.
+        Some(unsafe { ARef::from_raw(netdev.cast()) })
+    }
+}
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.query_port = Some(query::<T>);
+    ops.get_port_immutable = Some(immutable::<T>);
+    ops.get_link_layer = Some(link_layer);
+    ops.query_pkey = Some(query_pkey);
+    ops.add_gid = Some(add_gid::<T>);
+    ops.del_gid = Some(del_gid::<T>);
+    if !T::PORT_COUNTERS.is_empty() {
+        ops.alloc_hw_port_stats = Some(alloc_stats::<T>);
+        ops.get_hw_stats = Some(read_stats::<T>);
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn query<T: Driver>(
+    device: *mut bindings::ib_device,
+    port: u32,
+    attr: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The core leaves the zeroed structure to us during the call.
+    let attr = unsafe { &mut *attr };
+    attr.max_mtu = bindings::IB_MTU_4096;
+    attr.gid_tbl_len = T::GIDS_PER_PORT.into();
+    attr.pkey_tbl_len = 1;
+    attr.max_vl_num = 1;
+    attr.max_msg_sz = T::MAX_MESSAGE_SIZE;
+    attr.port_cap_flags = bindings::IB_PORT_CM_SUP;
+    attr.set_ip_gids(1);
+    // SAFETY: The device is valid during the call.
+    unsafe { bindings::query_netdev_port(device, port, attr) }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn immutable<T: Driver>(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+    immutable: *mut bindings::ib_port_immutable,
+) -> c_int {
+    // SAFETY: The output is valid for writes.
+    unsafe {
+        immutable.write(bindings::ib_port_immutable {
+            pkey_tbl_len: 1,
+            gid_tbl_len: T::GIDS_PER_PORT.into(),
+            core_cap_flags: bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
+            max_mad_size: bindings::IB_MGMT_MAD_SIZE,
+        })
+    };
+    0
+}
+
+extern "C" fn link_layer(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+) -> bindings::rdma_link_layer {
+    bindings::IB_LINK_LAYER_ETHERNET
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn query_pkey(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+    index: u16,
+    pkey: *mut u16,
+) -> c_int {
+    if index != 0 {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: The output is valid for writes.
+    unsafe { pkey.write(DEFAULT_PKEY) };
+    0
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn add_gid<T: Driver>(
+    entry: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The entry is valid during the call. The table goes before the device's data.
+    let (device, entry) = unsafe {
+        (
+            device::data::<T>((*entry).device),
+            GidEntry::from_raw(entry),
+        )
+    };
+    from_result(|| device.add_gid(entry).map(|()| 0))
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn del_gid<T: Driver>(
+    entry: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The entry is valid during the call. The table goes before the device's data.
+    unsafe { device::data::<T>((*entry).device).del_gid(GidEntry::from_raw(entry)) };
+    0
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn alloc_stats<T: Driver>(
+    _device: *mut bindings::ib_device,
+    _port: u32,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: The names are static, and `CounterName` is transparent.
+    unsafe {
+        bindings::rdma_alloc_hw_stats_struct(
+            T::PORT_COUNTERS.as_ptr().cast(),
+            T::PORT_COUNTERS.len() as c_int,
+            // Summing a software counter is cheap, so there is no call for a cache.
+            0,
+        )
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn read_stats<T: Driver>(
+    device: *mut bindings::ib_device,
+    stats: *mut bindings::rdma_hw_stats,
+    port: u32,
+    _index: c_int,
+) -> c_int {
+    // SAFETY: The files and netlink commands that lead here go before the device's data.
+    let device = unsafe { device::data::<T>(device) };
+    // SAFETY: `stats` is valid during the call.
+    let values = unsafe { &raw mut (*stats).value }.cast::<u64>();
+    for index in 0..T::PORT_COUNTERS.len() {
+        let value = device.port_counter(port, index);
+        // SAFETY: `alloc_stats` made room for this many values, and the core holds their lock.
+        unsafe { values.add(index).write(value) };
+    }
+    T::PORT_COUNTERS.len() as c_int
+}

@@ -1,0 +1,399 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+mod attributes;
+
+pub use attributes::{
+    AddressVector,
+    Attributes,
+    Changes,
+    State, //
+};
+
+use crate::{
+    bindings, cq,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object,
+    pd,
+    udata::{
+        self,
+        Udata, //
+    },
+    upcall::{
+        Target,
+        Upcall, //
+    },
+    wr::{
+        Ledger,
+        RecvList,
+        SendList, //
+    },
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::Arc, //
+};
+
+/// A QP's transport.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Type {
+    /// The port's QP 1, for management datagrams.
+    Gsi,
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+}
+
+/// The sizes of a QP's queues.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    /// Requests in the send queue.
+    pub send_wrs: u32,
+    /// Requests in the receive queue.
+    pub recv_wrs: u32,
+    /// Pieces in a send request.
+    pub send_sges: u32,
+    /// Pieces in a receive request.
+    pub recv_sges: u32,
+    /// Bytes in an inline request.
+    pub inline: u32,
+}
+
+impl Capacity {
+    fn store(self, cap: &mut bindings::ib_qp_cap) {
+        cap.max_send_wr = self.send_wrs;
+        cap.max_recv_wr = self.recv_wrs;
+        cap.max_send_sge = self.send_sges;
+        cap.max_recv_sge = self.recv_sges;
+        cap.max_inline_data = self.inline;
+    }
+}
+
+/// An asynchronous event of a QP.
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// A request has arrived while the QP is in RTR.
+    Established,
+    /// The QP has failed for a local reason that no completion can report.
+    Fatal,
+    /// The QP has failed on an invalid request.
+    RequestError,
+    /// The QP has failed on a request without the right to the memory.
+    AccessError,
+}
+
+/// Reports a QP's events to its user, from any context. Dropping it may sleep.
+pub struct Events(Arc<Upcall>);
+
+impl Events {
+    /// Reports one.
+    pub fn raise(&self, event: Event) {
+        self.0.event(match event {
+            Event::Established => bindings::IB_EVENT_COMM_EST,
+            Event::Fatal => bindings::IB_EVENT_QP_FATAL,
+            Event::RequestError => bindings::IB_EVENT_QP_REQ_ERR,
+            Event::AccessError => bindings::IB_EVENT_QP_ACCESS_ERR,
+        });
+    }
+}
+
+/// What a new QP is to be like.
+pub struct Init<'a, T: Driver> {
+    /// Its transport.
+    pub kind: Type,
+    /// Its protection domain.
+    pub pd: &'a T::Pd,
+    /// Where its sends complete.
+    pub send_cq: &'a T::Cq,
+    /// Where its receives complete.
+    pub recv_cq: &'a T::Cq,
+    /// The least sizes of its queues.
+    pub capacity: Capacity,
+    /// Whether every send is signalled.
+    pub signal_all: bool,
+    /// The port of a [`Type::Gsi`] QP.
+    pub port: u32,
+    /// The way to its user.
+    pub events: Events,
+}
+
+/// A driver's data for a QP.
+pub trait QueuePair<T: Driver>: Sized + Send + Sync {
+    /// Creates one, for a process if there is `udata` and else for the kernel.
+    fn create(device: &T, init: Init<'_, T>, udata: Option<&mut Udata<'_>>) -> Result<Self>;
+
+    /// Returns its number.
+    fn number(&self) -> u32;
+
+    /// Returns the true sizes of its queues.
+    fn capacity(&self) -> Capacity;
+
+    /// Changes its attributes. A reset must empty every [`Slot`](crate::wr::Slot) of the QP.
+    fn modify(&self, changes: &Changes<'_>) -> Result;
+
+    /// Returns its attributes.
+    fn query(&self) -> Attributes;
+
+    /// Takes a kernel user's send requests, in any context.
+    fn post_send(&self, requests: &mut SendList<'_>) -> Result;
+
+    /// Takes a kernel user's receive requests, in any context.
+    fn post_recv(&self, requests: &mut RecvList<'_>) -> Result;
+
+    /// Answers a process's `POST_SEND` command with no requests. Any other is refused.
+    fn doorbell(&self);
+}
+
+struct Ledgers {
+    send: Arc<Ledger>,
+    recv: Arc<Ledger>,
+}
+
+impl Ledgers {
+    fn settle(&self) {
+        self.send.settle();
+        self.recv.settle();
+    }
+}
+
+impl Drop for Ledgers {
+    fn drop(&mut self) {
+        self.settle();
+    }
+}
+
+struct Data<D> {
+    upcall: Arc<Upcall>,
+    signal_all: bool,
+    driver: D,
+    /// A kernel user's QP has these. They come last, to wait for the driver to drop its tokens.
+    ledgers: Option<Ledgers>,
+}
+
+impl<D> Drop for Data<D> {
+    fn drop(&mut self) {
+        self.upcall.close();
+    }
+}
+
+type Raw<T> = Object<bindings::ib_qp, Data<<T as Driver>::Qp>>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_qp = Raw::<T>::SIZE;
+    ops.create_qp = Some(create::<T>);
+    ops.destroy_qp = Some(Raw::<T>::destroy);
+    ops.modify_qp = Some(modify::<T>);
+    ops.query_qp = Some(query::<T>);
+    ops.post_send = Some(post_send::<T>);
+    ops.post_recv = Some(post_recv::<T>);
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn create<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core has set these fields, and leaves `attr` to us during the call.
+    let (raw_device, pd, attr) = unsafe { ((*qp).device, (*qp).pd, &mut *attr) };
+    let create = |udata: Option<&mut Udata<'_>>| {
+        let kind = match attr.qp_type {
+            bindings::IB_QPT_GSI => Type::Gsi,
+            bindings::IB_QPT_RC => Type::Rc,
+            bindings::IB_QPT_UC => Type::Uc,
+            bindings::IB_QPT_UD => Type::Ud,
+            _ => return Err(EOPNOTSUPP),
+        };
+        if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: The core keeps the CQs live during the call.
+        let is_ours =
+            |cq: *mut bindings::ib_cq| !cq.is_null() && unsafe { (*cq).device } == raw_device;
+        if pd.is_null() || !is_ours(attr.send_cq) || !is_ours(attr.recv_cq) {
+            return Err(EINVAL);
+        }
+
+        let ledgers = match udata {
+            Some(_) => None,
+            // SAFETY: This is a kernel user's QP, and dropping the ledgers settles them.
+            None => Some(unsafe {
+                Ledgers {
+                    send: Ledger::new(qp, false)?,
+                    recv: Ledger::new(qp, true)?,
+                }
+            }),
+        };
+        let upcall = Arc::pin_init(Upcall::new(udata.is_some()), GFP_KERNEL_ACCOUNT)?;
+        let signal_all = attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
+        let init = Init {
+            kind,
+            // SAFETY: The QP's device is its protection domain's, which is live during the call.
+            pd: unsafe { pd::Raw::<T>::data(pd) },
+            // SAFETY: The CQ is live during the call, and of this device.
+            send_cq: &unsafe { cq::Raw::<T>::data(attr.send_cq) }.driver,
+            // SAFETY: As above.
+            recv_cq: &unsafe { cq::Raw::<T>::data(attr.recv_cq) }.driver,
+            capacity: Capacity {
+                send_wrs: attr.cap.max_send_wr,
+                recv_wrs: attr.cap.max_recv_wr,
+                send_sges: attr.cap.max_send_sge,
+                recv_sges: attr.cap.max_recv_sge,
+                inline: attr.cap.max_inline_data,
+            },
+            signal_all,
+            port: attr.port_num,
+            events: Events(upcall.clone()),
+        };
+        // SAFETY: A registered device of `T` outlives its objects.
+        let driver = T::Qp::create(unsafe { device::data::<T>(raw_device) }, init, udata)?;
+
+        driver.capacity().store(&mut attr.cap);
+        // SAFETY: The QP is not yet visible to anybody else, and this field is the driver's.
+        unsafe { (*qp).qp_num = driver.number() };
+        Ok(Data {
+            upcall,
+            signal_all,
+            driver,
+            ledgers,
+        })
+    };
+
+    // SAFETY: The core allocated the installed size, for this call.
+    let errno = unsafe { Raw::<T>::create(qp, udata, create) };
+    if errno == 0 {
+        // SAFETY: The QP is now live, and destroying it closes the upcall.
+        unsafe { Raw::<T>::data(qp).upcall.open(Target::Qp(qp)) };
+    }
+    errno
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn modify<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The core passes null or valid udata.
+        unsafe { udata::expect_none(udata) }?;
+        // SAFETY: The core keeps the QP live during the call.
+        let (data, qp_type) = unsafe { (Raw::<T>::data(qp), (*qp).qp_type) };
+        // SAFETY: These are the arguments of `modify_qp`, and `create` has checked the type.
+        let changes = unsafe { Changes::from_raw(&*attr, mask as u32, qp_type) }?;
+
+        data.driver.modify(&changes)?;
+        if let (Some(State::Reset), Some(ledgers)) = (changes.state(), &data.ledgers) {
+            ledgers.settle();
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn query<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_attr,
+    _mask: c_int,
+    init: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    // SAFETY: The core keeps the QP live during the call.
+    let data = unsafe { Raw::<T>::data(qp) };
+    let mut attributes = data.driver.query().to_raw();
+    data.driver.capacity().store(&mut attributes.cap);
+
+    // SAFETY: These fields of the live QP do not change. Both outputs are valid for writes.
+    unsafe {
+        init.write(bindings::ib_qp_init_attr {
+            event_handler: (*qp).registered_event_handler,
+            qp_context: (*qp).qp_context,
+            send_cq: (*qp).send_cq,
+            recv_cq: (*qp).recv_cq,
+            cap: attributes.cap,
+            sq_sig_type: if data.signal_all {
+                bindings::IB_SIGNAL_ALL_WR
+            } else {
+                bindings::IB_SIGNAL_REQ_WR
+            },
+            qp_type: (*qp).qp_type,
+            port_num: attributes.port_num,
+            ..Default::default()
+        });
+        attr.write(attributes);
+    }
+    0
+}
+
+/// Refuses a list that a process has had the core build: its addresses are not the kernel's.
+///
+/// # Safety
+///
+/// `bad` must be valid for writes.
+unsafe fn refuse<W>(first: *const W, bad: *mut *const W) -> c_int {
+    // SAFETY: By the safety requirements.
+    unsafe { bad.write(first) };
+    EINVAL.to_errno()
+}
+
+/// # Safety
+///
+/// Must be called by the QP's user, as installed.
+unsafe extern "C" fn post_send<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The caller keeps the QP live.
+    let data = unsafe { Raw::<T>::data(qp) };
+    match &data.ledgers {
+        // SAFETY: These are the arguments of a kernel user's post to this queue.
+        Some(ledgers) => unsafe {
+            SendList::post(&ledgers.send, first, bad, |list| {
+                data.driver.post_send(list)
+            })
+        },
+        None if first.is_null() => {
+            data.driver.doorbell();
+            0
+        }
+        // SAFETY: The core always passes a place for the bad request.
+        None => unsafe { refuse(first, bad) },
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the QP's user, as installed.
+unsafe extern "C" fn post_recv<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The caller keeps the QP live.
+    let data = unsafe { Raw::<T>::data(qp) };
+    match &data.ledgers {
+        // SAFETY: These are the arguments of a kernel user's post to this queue.
+        Some(ledgers) => unsafe {
+            RecvList::post(&ledgers.recv, first, bad, |list| {
+                data.driver.post_recv(list)
+            })
+        },
+        // SAFETY: The core always passes a place for the bad request.
+        None => unsafe { refuse(first, bad) },
+    }
+}

@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random numbers.
+
+use crate::bindings;
+
+/// Returns a number that others cannot predict.
+pub fn u32() -> u32 {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::get_random_u32() }
+}

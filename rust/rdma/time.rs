@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The system's clocks, in nanoseconds.
+
+use crate::bindings;
+
+/// Reads `CLOCK_MONOTONIC`.
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::ktime_get() as u64 }
+}
+
+/// Reads `CLOCK_MONOTONIC_RAW`, outside any time namespace.
+#[inline]
+pub fn raw_ns() -> u64 {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::ktime_get_raw() as u64 }
+}
+
+/// Reads `CLOCK_REALTIME`.
+#[inline]
+pub fn real_ns() -> u64 {
+    // SAFETY: This offset is one of the timekeeper's.
+    unsafe { bindings::ktime_get_with_offset(bindings::TK_OFFS_REAL) as u64 }
+}
+
+/// Returns what the current task's time namespace adds to the monotonic clocks.
+///
+/// Taking a system call's [`Udata`](crate::udata::Udata) shows that the task has namespaces.
+pub fn namespace_offset_ns(_call: &crate::udata::Udata<'_>) -> i64 {
+    // SAFETY: A task that is in a system call has not yet left its namespaces.
+    unsafe { bindings::timens_monotonic_offset() }
+}
+
+/// Two clocks, read at the same instant.
+#[derive(Clone, Copy)]
+pub struct Snapshot {
+    /// `CLOCK_MONOTONIC_RAW`.
+    pub raw_ns: u64,
+    /// `CLOCK_REALTIME`.
+    pub real_ns: u64,
+}
+
+impl Snapshot {
+    /// Reads both clocks. Must not be called while timekeeping is suspended.
+    pub fn now() -> Self {
+        let mut snapshot = bindings::system_time_snapshot::default();
+        // SAFETY: The pointer is valid for writes. A snapshot of this clock is always valid.
+        unsafe {
+            bindings::ktime_get_snapshot_id(kernel::bindings::CLOCK_REALTIME as i32, &mut snapshot)
+        };
+        Self {
+            raw_ns: snapshot.monoraw as u64,
+            real_ns: snapshot.systime as u64,
+        }
+    }
+}

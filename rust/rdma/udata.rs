@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a driver and its provider tell each other in a system call.
+//!
+//! Every operation keeps the promise of `uverbs_robust_udata`: input that the driver does not ask
+//! for must be zero, and output that it does not give is zeroed.
+//!
+//! C header: [`include/rdma/uverbs_ioctl.h`](srctree/include/rdma/uverbs_ioctl.h)
+
+use crate::{
+    bindings,
+    mmap,
+    shared::SharedMemory, //
+};
+use core::marker::PhantomData;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc, //
+};
+use zerocopy::Immutable;
+
+/// What a process may do with memory that it maps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protection {
+    /// Read it.
+    ReadOnly,
+    /// Read and write it.
+    ReadWrite,
+}
+
+/// The driver's part of a system call that creates an object.
+///
+/// # Invariants
+///
+/// `raw` belongs to a system call of the current task, which has a context.
+pub struct Udata<'a> {
+    raw: *mut bindings::ib_udata,
+    requested: bool,
+    responded: bool,
+    mappings: KVec<mmap::Entry>,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Udata<'_> {
+    /// Wraps `raw`, which is null when the caller is the kernel.
+    ///
+    /// # Safety
+    ///
+    /// Unless null, `raw` must belong to the current system call for as long as the result lives.
+    /// What [`Self::finish`] returns must be dropped before the call's context is freed.
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::ib_udata) -> Option<Self> {
+        // INVARIANT: By the safety requirements.
+        (!raw.is_null()).then(|| Self {
+            raw,
+            requested: false,
+            responded: false,
+            mappings: KVec::new(),
+            _call: PhantomData,
+        })
+    }
+
+    /// Reads the input, of which an older provider may send as little as `min_size` bytes.
+    ///
+    /// Fails with `EINVAL` if it is shorter, and `EOPNOTSUPP` if it is nonzero beyond a `T`.
+    pub fn request<T: FromBytes + IntoBytes>(&mut self, min_size: usize) -> Result<T> {
+        let mut request = T::new_zeroed();
+        let bytes = request.as_mut_bytes();
+        self.requested = true;
+        // SAFETY: `raw` is valid by the type invariant, and `bytes` takes any value.
+        to_result(unsafe {
+            bindings::_ib_copy_validate_udata_in(
+                self.raw,
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+                min_size,
+            )
+        })?;
+        Ok(request)
+    }
+
+    /// Writes the output, cut or padded to the size that the provider knows.
+    pub fn respond<T: IntoBytes + Immutable>(&mut self, response: &T) -> Result {
+        let bytes = response.as_bytes();
+        self.responded = true;
+        // SAFETY: `raw` is valid by the type invariant, and all of `bytes` is initialised.
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+
+    /// Lets the process map `memory` while the new object exists, and returns the offset for that.
+    pub fn share(&mut self, memory: Arc<SharedMemory>, protection: Protection) -> Result<u64> {
+        // SAFETY: The call has a context by the type invariant, which outlives `self.mappings`.
+        let entry = unsafe {
+            mmap::Entry::insert(bindings::udata_to_ucontext(self.raw), memory, protection)
+        }?;
+        let offset = entry.offset();
+        self.mappings.push(entry, GFP_KERNEL)?;
+        Ok(offset)
+    }
+
+    /// Checks or clears what the driver left alone, and returns what it shared.
+    pub(crate) fn finish(self) -> Result<KVec<mmap::Entry>> {
+        if !self.requested {
+            // SAFETY: `raw` is valid by the type invariant.
+            to_result(unsafe { bindings::ib_is_udata_in_empty(self.raw) })?;
+        }
+        if !self.responded {
+            // SAFETY: `raw` is valid by the type invariant.
+            to_result(unsafe { bindings::ib_respond_empty_udata(self.raw) })?;
+        }
+        Ok(self.mappings)
+    }
+}
+
+/// Handles the udata of an operation that has no input or output of the driver's.
+///
+/// # Safety
+///
+/// `raw` must be null or valid.
+pub(crate) unsafe fn expect_none(raw: *mut bindings::ib_udata) -> Result {
+    // SAFETY: By the safety requirements.
+    to_result(unsafe { bindings::ib_no_udata_io(raw) })
+}
