@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The user ABI, generated from `include/uapi/rdma/rox-abi.h`.
+
+#![allow(dead_code, non_camel_case_types, unreachable_pub)]
+
+use kernel::prelude::*;
+use zerocopy_derive::Immutable;
+
+include!(env!("ROX_ABI_BINDINGS"));

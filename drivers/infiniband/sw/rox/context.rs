@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's open device.
+
+use crate::{
+    abi,
+    device::{
+        Device,
+        Rox, //
+    },
+    ring::share,
+    telemetry, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    time,
+    udata::{
+        Protection,
+        Udata, //
+    },
+};
+
+/// Counts as one user of the device's clock page.
+pub(crate) struct Context(Arc<Device>);
+
+impl rdma::context::Context<Rox> for Context {
+    fn create(rox: &Rox, udata: &mut Udata<'_>) -> Result<Self> {
+        let device = &rox.device;
+        let clock_page = device.clock_page.open(device.clock)?;
+        let context = Self(device.clone());
+
+        let response = abi::rox_alloc_ucontext_resp {
+            clock: share(udata, &clock_page, Protection::ReadOnly)?,
+            counters: share(udata, &device.common.counter_table, Protection::ReadOnly)?,
+            raw_offset_ns: time::namespace_offset_ns(udata) as u64,
+            counter_count: telemetry::COUNTERS as u32,
+            counter_desc_size: size_of::<abi::rox_counter_desc>() as u32,
+            qp_caps: device.qp_caps,
+            ..Default::default()
+        };
+        udata.respond(&response)?;
+        Ok(context)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.0.clock_page.close();
+    }
+}

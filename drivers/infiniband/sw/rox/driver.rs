@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What belongs to the module and outlives its devices.
+
+use crate::{
+    config::{
+        debugfs,
+        Settings, //
+    },
+    device::Rox,
+    limits,
+    path::{
+        Addresses,
+        Inbound, //
+    },
+    qp::Qp,
+    telemetry::{
+        self,
+        Pool, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::ARef,
+        Arc, //
+    },
+};
+use rdma::{
+    deferred,
+    device::Device,
+    driver::Registration,
+    global::{
+        Global,
+        Published, //
+    },
+    link,
+    net::{
+        NetDevice,
+        Service, //
+    },
+    shared::SharedMemory,
+    table::Table, //
+};
+
+static DRIVER: Global<Driver> = Global::empty();
+
+/// What all devices use.
+#[pin_data]
+pub(crate) struct Common {
+    /// One table for all devices, so that a packet finds its QP in one step.
+    pub(crate) qps: Arc<Table<Qp>>,
+    #[pin]
+    pub(crate) addresses: Addresses,
+    pub(crate) workqueue: Arc<deferred::Queue>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) counter_table: Arc<SharedMemory>,
+}
+
+/// What it takes to add a device.
+#[pin_data]
+pub(crate) struct Driver {
+    /// First, so that the devices go before all that they use.
+    #[pin]
+    registration: Registration<Rox>,
+    pub(crate) udp: Arc<Service<Inbound>>,
+    pub(crate) debugfs: debugfs::Root,
+    pub(crate) common: Arc<Common>,
+}
+
+impl Driver {
+    /// Sets the module's state up, until the result is dropped.
+    pub(crate) fn start(counter_sets: u16) -> Result<Published<Self>> {
+        let common = try_pin_init!(Common {
+            qps: Table::new(limits::QP_NUMBERS)?,
+            addresses <- Addresses::new(),
+            workqueue: deferred::Queue::new(c"rox")?,
+            pool: Pool::new(counter_sets)?,
+            counter_table: telemetry::counter_table()?,
+        });
+        let common = Arc::try_pin_init(common, GFP_KERNEL)?;
+        let driver = try_pin_init!(Self {
+            registration <- Registration::new(),
+            udp: Service::new(Inbound::new(common.clone()))?,
+            debugfs: debugfs::Root::new(common.pool.clone())?,
+            common,
+        });
+        DRIVER.publish(Arc::try_pin_init(driver, GFP_KERNEL)?)
+    }
+
+    /// Adds a device with a port on each of `netdevs`, or logs why it cannot.
+    pub(crate) fn add_device(
+        name: &CStr,
+        netdevs: &[ARef<NetDevice>],
+        settings: &Settings,
+    ) -> Result<Device> {
+        let driver = DRIVER.get().ok_or(ENODEV)?;
+        if !netdevs.iter().all(|netdev| netdev.is_ethernet()) {
+            pr_err!("{name}: not added: only Ethernet interfaces can be ports\n");
+            return Err(EINVAL);
+        }
+        let data = || Rox::new(&driver, netdevs, settings);
+        driver
+            .registration
+            .add(name, netdevs, data)
+            .inspect_err(|&error| {
+                let cause = match error {
+                    _ if error == EEXIST => "an interface is a rox port already",
+                    _ if error == ENFILE => "another RDMA device has that name",
+                    _ if error == EADDRINUSE => "UDP port 4791 is taken, perhaps by rxe",
+                    _ if error == ENAMETOOLONG => "the name is too long",
+                    _ if error == EINVAL => "the name is not valid",
+                    _ => return pr_err!("{name}: not added: {error:?}\n"),
+                };
+                pr_err!("{name}: not added: {cause}\n");
+            })
+    }
+}
+
+impl link::Operations for Driver {
+    const TYPE: &'static CStr = c"rox";
+
+    fn add(name: &CStr, netdev: &NetDevice) -> Result {
+        Self::add_device(name, &[netdev.into()], &Settings::default()).map(drop)
+    }
+}

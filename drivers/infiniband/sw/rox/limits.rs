@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sizes that a device supports.
+
+use core::ops::RangeInclusive;
+
+/// Ports of one device.
+pub(crate) const PORTS: usize = 8;
+/// Entries in a port's GID table. An address vector has eight bits for the index.
+pub(crate) const GIDS_PER_PORT: u16 = 256;
+
+/// The numbers of QPs, which all devices share. 0 and 1 are special, and all ones is multicast.
+pub(crate) const QP_NUMBERS: RangeInclusive<u32> = 2..=0xff_fffe;
+/// Requests in one work queue.
+pub(crate) const QP_REQUESTS: u32 = 1 << 20;
+/// Pieces in one request.
+pub(crate) const SGES: u32 = 32;
+/// Bytes in an inline request.
+pub(crate) const INLINE_BYTES: u32 = 512;
+/// The largest `max_rd_atomic` and `max_dest_rd_atomic`.
+pub(crate) const RD_ATOMICS: u8 = 128;
+
+/// Completions in one CQ.
+pub(crate) const CQ_ENTRIES: u32 = 1 << 22;
+
+/// What the upper 24 bits of a memory key can be.
+pub(crate) const KEY_INDICES: RangeInclusive<u32> = 1..=0xff_fffe;
+
+/// Counts the numbers in `range`.
+pub(crate) const fn count(range: &RangeInclusive<u32>) -> u32 {
+    range.end().saturating_sub(*range.start()).saturating_add(1)
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving over UDP.
+//!
+//! Each packet of a batch is parsed and checked by itself, because GRO merges by address and port,
+//! not by QP. Consecutive good packets for one half of one QP are then delivered together.
+
+use super::{
+    Ends,
+    KernelCrc, //
+};
+use crate::{
+    driver::Common,
+    memory::Payload,
+    qp::Arrival,
+    telemetry::Counter, //
+};
+use core::ops::Range;
+use kernel::sync::Arc;
+use rdma::{
+    bh::BhDisabled,
+    net::{
+        Datagrams,
+        Receiver, //
+    },
+    qp::Type,
+    span::Span, //
+};
+use roce::{
+    wire::{
+        self,
+        icrc,
+        Body,
+        Packet,
+        ParseError,
+        ICRC_LEN,
+        MAX_HEADER, //
+    },
+    Qpn, //
+};
+
+/// Calls `each` for the contiguous parts of `bytes`, if they can all be read.
+#[inline]
+fn for_each_span(
+    datagrams: &Datagrams,
+    mut bytes: Range<usize>,
+    mut each: impl FnMut(Span<'_>),
+) -> Option<()> {
+    while !bytes.is_empty() {
+        let span = datagrams.span(bytes.start, bytes.len())?;
+        bytes.start = bytes.start.wrapping_add(span.len());
+        each(span);
+    }
+    Some(())
+}
+
+/// Copies the first `N` of `bytes`, with zeros for any that it lacks.
+#[inline]
+fn read<const N: usize>(datagrams: &Datagrams, bytes: &Range<usize>) -> Option<[u8; N]> {
+    let mut copy = [0; N];
+    let mut room = rdma::span::SpanMut::from(&mut copy[..]);
+    let end = bytes.end.min(bytes.start.wrapping_add(N));
+    for_each_span(datagrams, bytes.start..end, |span| {
+        room.write(span);
+    })?;
+    Some(copy)
+}
+
+#[inline]
+fn parse(
+    datagrams: &Datagrams,
+    bytes: &Range<usize>,
+) -> Result<(Packet, [u8; MAX_HEADER]), Counter> {
+    let head = read(datagrams, bytes).ok_or(Counter::RxDropMalformed)?;
+    match wire::parse(&head, bytes.len()) {
+        Ok(packet) => Ok((packet, head)),
+        Err(ParseError::Malformed) => Err(Counter::RxDropMalformed),
+        Err(ParseError::Opcode) => Err(Counter::RxDropOpcode),
+    }
+}
+
+/// The payload of one received packet.
+pub(crate) struct Received<'a> {
+    datagrams: &'a Datagrams,
+    start: usize,
+}
+
+impl Payload for Received<'_> {
+    #[inline]
+    fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
+        self.datagrams.span(self.start.checked_add(offset)?, max)
+    }
+}
+
+/// Parses the packets of an arrival again, which is cheaper than keeping them all.
+#[inline]
+pub(crate) fn packets<'a>(arrival: &Arrival<'a>) -> impl Iterator<Item = (Packet, Received<'a>)> {
+    let datagrams = arrival.datagrams;
+    datagrams.split(arrival.bytes.clone()).filter_map(|bytes| {
+        let (packet, _) = parse(datagrams, &bytes).ok()?;
+        let start = bytes.start.wrapping_add(packet.header_len);
+        Some((packet, Received { datagrams, start }))
+    })
+}
+
+/// Checks the packets of one batch, in order.
+struct Checker<'a> {
+    datagrams: &'a Datagrams,
+    prefix: Option<icrc::Prefix>,
+}
+
+impl Checker<'_> {
+    /// Checks the packet that is number `index` in the batch.
+    #[inline]
+    fn check(&mut self, index: usize, bytes: &Range<usize>) -> Result<Packet, Counter> {
+        let datagrams = self.datagrams;
+        let (packet, head) = parse(datagrams, bytes)?;
+        let prefix = self.prefix.as_mut().ok_or(Counter::RxDropMalformed)?;
+        let headers = head.get(..packet.header_len).unwrap_or(&head);
+        let covered = bytes.start.wrapping_add(packet.header_len)..bytes.end.wrapping_sub(ICRC_LEN);
+        let found = read(datagrams, &(covered.end..bytes.end)).ok_or(Counter::RxDropMalformed)?;
+
+        let mut matches = |id| {
+            let mut crc = prefix.begin::<KernelCrc>(id, bytes.len(), headers);
+            for_each_span(datagrams, covered.clone(), |span| crc = span.crc32(crc))
+                .is_some_and(|()| icrc::finish(crc) == found)
+        };
+        // The ICRC covers each packet's own id, which a batch does not keep. GSO counts the ids up,
+        // and GRO also merges packets whose id stays the same.
+        let first_id = datagrams.id();
+        if matches(first_id.wrapping_add(index as u16)) || (index != 0 && matches(first_id)) {
+            Ok(packet)
+        } else {
+            Err(Counter::RxIcrcEncapsulated)
+        }
+    }
+}
+
+/// Consecutive good packets for one half of one QP.
+struct Run {
+    qpn: Qpn,
+    acks: bool,
+    bytes: Range<usize>,
+    packets: u32,
+}
+
+/// Takes what arrives at UDP port 4791.
+pub(crate) struct Inbound {
+    common: Arc<Common>,
+}
+
+impl Inbound {
+    pub(crate) fn new(common: Arc<Common>) -> Self {
+        Self { common }
+    }
+
+    fn deliver(&self, bh: &BhDisabled, datagrams: &Datagrams, run: Option<Run>) {
+        let Some(run) = run else {
+            return;
+        };
+        let arrival = Arrival {
+            datagrams,
+            bytes: run.bytes,
+        };
+        match self.common.qps.get(run.qpn.get()) {
+            Some(qp) if qp.kind == Type::Rc && run.acks => qp.run_send(bh, Some(arrival)),
+            Some(qp) if qp.kind == Type::Rc => qp.run_receive(bh, Some(arrival)),
+            _ => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),
+        }
+    }
+
+    fn count_drop(&self, datagrams: &Datagrams, reason: Counter, packets: u32) {
+        (self.common.addresses).count_drop(Ends::of(datagrams), reason, packets);
+    }
+}
+
+impl Receiver for Inbound {
+    const PORT: u16 = wire::UDP_PORT;
+
+    fn receive(&self, bh: &BhDisabled, datagrams: &Datagrams) {
+        let mut checker = Checker {
+            datagrams,
+            prefix: icrc::Prefix::ipv4(datagrams.ip_header(), datagrams.udp_header()),
+        };
+        let mut current: Option<Run> = None;
+        for (index, bytes) in datagrams.split(datagrams.bytes()).enumerate() {
+            let packet = match checker.check(index, &bytes) {
+                Ok(packet) => packet,
+                Err(reason) => {
+                    self.deliver(bh, datagrams, current.take());
+                    self.count_drop(datagrams, reason, 1);
+                    continue;
+                }
+            };
+            let (qpn, acks) = (packet.qpn, matches!(packet.body, Body::Ack(_)));
+            match &mut current {
+                Some(run) if run.qpn == qpn && run.acks == acks => {
+                    run.bytes.end = bytes.end;
+                    run.packets = run.packets.wrapping_add(1);
+                }
+                _ => {
+                    let run = Run {
+                        qpn,
+                        acks,
+                        bytes,
+                        packets: 1,
+                    };
+                    self.deliver(bh, datagrams, current.replace(run));
+                }
+            }
+        }
+        self.deliver(bh, datagrams, current);
+    }
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One runner at a time, and nobody waits.
+//!
+//! Whoever finds a half idle claims and runs it. Anybody else leaves a note, and perhaps packets,
+//! which the runner finds when it lets go. A claim is held with bottom halves off and for a bounded
+//! amount of work, so a preempted process stalls nobody.
+
+use super::Qp;
+use crate::{
+    path::Ends,
+    telemetry::Counter, //
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        barrier::smp_mb,
+        SpinLock,
+        SpinLockGuard, //
+    },
+};
+use rdma::{
+    bh::BhDisabled,
+    net::{
+        Backlog,
+        Datagrams, //
+    },
+};
+
+/// How many arrivals can wait for a busy half: a whole window, if each is one packet.
+const BACKLOG: u32 = super::send::PSN_WINDOW;
+
+/// The work that one run may do, in bytes.
+pub(crate) struct Budget(u32);
+
+impl Budget {
+    const FULL: Self = Self(256 << 10);
+
+    /// The least that any step costs.
+    const STEP: u32 = 1 << 10;
+
+    #[inline]
+    pub(super) fn spend(&mut self, bytes: u32) {
+        self.0 = self.0.saturating_sub(bytes.max(Self::STEP));
+    }
+
+    #[inline]
+    pub(super) fn is_spent(&self) -> bool {
+        self.0 == 0
+    }
+
+    /// Takes all that is left, and returns how many steps that pays for.
+    pub(super) fn take_steps(&mut self) -> u32 {
+        (core::mem::take(&mut self.0) / Self::STEP).max(1)
+    }
+}
+
+/// Consecutive packets for one half, whose ICRCs have been checked.
+pub(crate) struct Arrival<'a> {
+    pub(crate) datagrams: &'a Datagrams,
+    pub(crate) bytes: Range<usize>,
+}
+
+/// What a half does when it is run.
+pub(crate) trait Job: Unpin {
+    /// Handles packets.
+    fn take(&mut self, qp: &Qp, bh: &BhDisabled, arrival: &Arrival<'_>);
+
+    /// Does its own work, and returns whether more is left that nothing else would start.
+    fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool;
+}
+
+#[pin_data]
+pub(crate) struct Half<T> {
+    #[pin]
+    job: SpinLock<T>,
+    /// Somebody found the half claimed.
+    wanted: Atomic<bool>,
+    #[pin]
+    backlog: Backlog,
+}
+
+impl<T: Job> Half<T> {
+    /// The lock comes from the caller, so that each half has its own lockdep class.
+    pub(super) fn new(job: impl PinInit<SpinLock<T>>) -> impl PinInit<Self> {
+        pin_init!(Self {
+            job <- job,
+            wanted: Atomic::new(false),
+            backlog <- Backlog::new(),
+        })
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Waits for the runner. The caller must run the QP afterwards, for the notes left meanwhile.
+    pub(super) fn lock<'a>(&'a self, _bh: &'a BhDisabled) -> SpinLockGuard<'a, T> {
+        self.job.lock()
+    }
+
+    /// Lends the half to `borrow` if it is idle.
+    #[inline]
+    pub(crate) fn try_with<R>(
+        &self,
+        qp: &Qp,
+        _bh: &BhDisabled,
+        borrow: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
+        let mut claim = self.job.try_lock()?;
+        let result = borrow(&mut claim);
+        if self.release(claim) {
+            qp.defer();
+        }
+        Some(result)
+    }
+
+    #[inline]
+    fn claim_or_leave_note(&self) -> Option<SpinLockGuard<'_, T>> {
+        self.job.try_lock().or_else(|| {
+            // Pairs with `release`: either the runner sees the note, or we see that it has gone.
+            self.wanted.xchg(true, Full);
+            self.job.try_lock()
+        })
+    }
+
+    /// Lets go, and returns whether a note was left.
+    #[inline]
+    fn release(&self, claim: SpinLockGuard<'_, T>) -> bool {
+        drop(claim);
+        smp_mb(Full);
+        self.wanted.load(Relaxed) && self.wanted.xchg(false, Full)
+    }
+
+    fn enqueue(&self, qp: &Qp, Arrival { datagrams, bytes }: Arrival<'_>) {
+        let packets = datagrams.split(bytes.clone()).count();
+        if self.backlog.push(datagrams, bytes, BACKLOG).is_err() {
+            let addresses = &qp.device.common.addresses;
+            addresses.count_drop(Ends::of(datagrams), Counter::RxDropBacklog, packets as u32);
+        }
+    }
+
+    /// Runs the half, or leaves the work to whoever is running it.
+    #[inline]
+    pub(super) fn run(&self, qp: &Qp, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
+        let mut budget = Budget::FULL;
+        let mut claim = None;
+        if let Some(arrival) = arrival {
+            claim = self.job.try_lock();
+            match &mut claim {
+                Some(job) if self.backlog.is_empty() => job.take(qp, bh, &arrival),
+                _ => self.enqueue(qp, arrival),
+            }
+        }
+
+        while let Some(mut job) = claim.take().or_else(|| self.claim_or_leave_note()) {
+            let mut unfinished = false;
+            while let Some(datagrams) = self.backlog.pop() {
+                let bytes = datagrams.bytes();
+                budget.spend(bytes.len() as u32);
+                let datagrams = &datagrams;
+                job.take(qp, bh, &Arrival { datagrams, bytes });
+                if budget.is_spent() {
+                    unfinished = true;
+                    break;
+                }
+            }
+            unfinished |= job.advance(qp, bh, &mut budget);
+            if !self.release(job) && !unfinished {
+                return;
+            }
+            budget.spend(0);
+            if budget.is_spent() {
+                return qp.defer();
+            }
+        }
+    }
+}

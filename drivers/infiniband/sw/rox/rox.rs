@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! rox, a software RoCEv2 device.
+//!
+//! `Documentation/infiniband/rox/architecture.rst` describes how the parts fit together.
+
+#![deny(unsafe_code)]
+// A panic is a kernel crash, and peers and processes control most of the numbers here.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod abi;
+mod config;
+mod context;
+mod cq;
+mod device;
+mod driver;
+mod limits;
+mod memory;
+mod path;
+mod qp;
+mod queue;
+mod ring;
+mod telemetry;
+
+use kernel::{
+    configfs::Subsystem,
+    prelude::*, //
+};
+use rdma::{
+    global::Published,
+    link, //
+};
+
+module! {
+    type: Module,
+    name: "rdma_rox",
+    description: "Software RoCEv2 device with counters, timestamps and a core clock",
+    license: "GPL",
+    alias: ["rdma-link-rox"],
+    params: {
+        counter_sets: u16 {
+            default: 64,
+            description: "Counter sets in the pool that ports allocate from (default: 64)",
+        },
+    },
+}
+
+/// The fields go in this order, so nothing can add a device when the driver removes the last ones.
+#[pin_data]
+struct Module {
+    #[pin]
+    _configfs: Subsystem<config::configfs::Root>,
+    #[pin]
+    _link: link::Registration,
+    _driver: Published<driver::Driver>,
+}
+
+impl kernel::InPlaceModule for Module {
+    fn init(_module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _driver: driver::Driver::start(module_parameters::counter_sets.value())?,
+            _link <- link::Registration::new::<driver::Driver>(),
+            _configfs <- config::configfs::subsystem(),
+        })
+    }
+}

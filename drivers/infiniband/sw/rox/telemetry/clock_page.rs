@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The page from which a process computes the core clock and converts it to wall-clock time.
+
+use super::CoreClock;
+use crate::abi;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            Relaxed,
+            Release, //
+        },
+        barrier::{
+            smp_mb,
+            Write, //
+        },
+        Arc,
+        Mutex, //
+    },
+    time::{
+        msecs_to_jiffies,
+        Msecs, //
+    },
+};
+use rdma::{
+    bh,
+    deferred::{
+        Handler,
+        Periodic, //
+    },
+    shared::SharedMemory,
+    time::Snapshot, //
+};
+
+/// Short enough to follow a clock step within a second, and NTP's fastest slew to within 1 ms.
+const REFRESH_MS: Msecs = 750;
+
+/// The page's only writer. When it is dropped, the page says that the device has gone.
+struct Writer {
+    page: Arc<SharedMemory>,
+    clock: CoreClock,
+}
+
+impl Writer {
+    fn publish(&self, contents: &abi::rox_clock_page) {
+        static_assert!(core::mem::offset_of!(abi::rox_clock_page, info.sign) == 0);
+        const SIGN: usize = size_of::<u32>();
+        let (Some(sign), Some(rest)) = (self.page.word(0), contents.as_bytes().get(SIGN..)) else {
+            return;
+        };
+        // Readers spin while the counter is odd, so this must not be preempted.
+        bh::without(|_| {
+            let before = sign.load(Relaxed);
+            sign.store(before.wrapping_add(1), Relaxed);
+            smp_mb(Write);
+            let _ = self.page.write(SIGN, rest);
+            sign.store(before.wrapping_add(2), Release);
+        });
+    }
+}
+
+impl Handler for Writer {
+    fn run(&self) {
+        self.publish(&self.clock.page(Snapshot::now()));
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.publish(&abi::rox_clock_page {
+            flags: abi::ROX_CLOCK_GONE,
+            ..self.clock.page(Snapshot::now())
+        });
+    }
+}
+
+struct Open {
+    page: Arc<SharedMemory>,
+    users: usize,
+    _refresh: Pin<KBox<Periodic<Writer>>>,
+}
+
+/// A device's page, which exists while it has contexts, so that an unused device never wakes up.
+///
+/// A mapping keeps its context open. So if a process still has the page when the last context
+/// goes, that is because the device was taken from it.
+#[pin_data]
+pub(crate) struct ClockPage {
+    #[pin]
+    open: Mutex<Option<Open>>,
+}
+
+impl ClockPage {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { open <- new_mutex!(None) })
+    }
+
+    /// Adds a user, who must call [`Self::close`].
+    pub(crate) fn open(&self, clock: CoreClock) -> Result<Arc<SharedMemory>> {
+        let mut open = self.open.lock();
+        if let Some(open) = &mut *open {
+            open.users = open.users.saturating_add(1);
+            return Ok(open.page.clone());
+        }
+
+        let page = SharedMemory::new(size_of::<abi::rox_clock_page>())?;
+        let writer = Writer {
+            page: page.clone(),
+            clock,
+        };
+        writer.run();
+        let refresh = Periodic::start(msecs_to_jiffies(REFRESH_MS), writer);
+        *open = Some(Open {
+            page: page.clone(),
+            users: 1,
+            _refresh: KBox::pin_init(refresh, GFP_KERNEL)?,
+        });
+        Ok(page)
+    }
+
+    pub(crate) fn close(&self) {
+        self.open.lock().take_if(|open| {
+            open.users = open.users.saturating_sub(1);
+            open.users == 0
+        });
+    }
+}
