@@ -24,19 +24,19 @@ pub struct Access(pub(crate) u32);
 
 impl Access {
     /// Receives and READ responses may be placed here.
-    pub const LOCAL_WRITE: Self = Self(bindings::IB_ACCESS_LOCAL_WRITE as u32);
+    pub const LOCAL_WRITE: Self = Self(bindings::IB_ACCESS_LOCAL_WRITE);
     /// A peer may WRITE.
-    pub const REMOTE_WRITE: Self = Self(bindings::IB_ACCESS_REMOTE_WRITE as u32);
+    pub const REMOTE_WRITE: Self = Self(bindings::IB_ACCESS_REMOTE_WRITE);
     /// A peer may READ.
-    pub const REMOTE_READ: Self = Self(bindings::IB_ACCESS_REMOTE_READ as u32);
+    pub const REMOTE_READ: Self = Self(bindings::IB_ACCESS_REMOTE_READ);
     /// A peer may run atomics.
-    pub const REMOTE_ATOMIC: Self = Self(bindings::IB_ACCESS_REMOTE_ATOMIC as u32);
+    pub const REMOTE_ATOMIC: Self = Self(bindings::IB_ACCESS_REMOTE_ATOMIC);
     /// Memory windows may be bound to the region.
-    pub const MW_BIND: Self = Self(bindings::IB_ACCESS_MW_BIND as u32);
+    pub const MW_BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
     /// The region consists of huge pages.
-    pub const HUGETLB: Self = Self(bindings::IB_ACCESS_HUGETLB as u32);
+    pub const HUGETLB: Self = Self(bindings::IB_ACCESS_HUGETLB);
     /// The hints that a driver is free to ignore.
-    pub const OPTIONAL: Self = Self(bindings::IB_ACCESS_OPTIONAL as u32);
+    pub const OPTIONAL: Self = Self(bindings::IB_ACCESS_OPTIONAL);
 
     /// Returns the rights that are in either set.
     pub const fn union(self, other: Self) -> Self {

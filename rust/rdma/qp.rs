@@ -217,9 +217,10 @@ unsafe extern "C" fn create<T: Driver>(
         if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: The core keeps the CQs live during the call.
-        let is_ours =
-            |cq: *mut bindings::ib_cq| !cq.is_null() && unsafe { (*cq).device } == raw_device;
+        let is_ours = |cq: *mut bindings::ib_cq| {
+            // SAFETY: The core keeps the CQs live during the call.
+            !cq.is_null() && unsafe { (*cq).device } == raw_device
+        };
         if pd.is_null() || !is_ours(attr.send_cq) || !is_ours(attr.recv_cq) {
             return Err(EINVAL);
         }

@@ -198,9 +198,9 @@ impl<'a> Changes<'a> {
     /// Returns the local GID, if the address vector is being set.
     pub fn source_gid(&self) -> Option<&GidEntry> {
         let entry = self.raw.ah_attr.grh.sgid_attr;
+        let is_set = self.has(bindings::IB_QP_AV) && !entry.is_null();
         // SAFETY: With this attribute the core holds a reference to the entry during the call.
-        (self.has(bindings::IB_QP_AV) && !entry.is_null())
-            .then(|| unsafe { GidEntry::from_raw(entry) })
+        is_set.then(|| unsafe { GidEntry::from_raw(entry) })
     }
 
     /// Returns `current` with the changes made.

@@ -2,7 +2,7 @@
 
 //! The two ways from one QP to another: UDP, and a plain copy within one device.
 //!
-//! They differ only in how a burst travels. Checks, ordering, errors and counters are the same code.
+//! They differ only in how a burst travels. Checks, order, errors and counts are the same code.
 
 mod addresses;
 mod direct;

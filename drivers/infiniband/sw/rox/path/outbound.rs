@@ -123,7 +123,7 @@ impl<'a> Outbound<'a> {
         }
     }
 
-    /// Adds the packets of a burst. Those that this host has to drop are counted, and as good as lost.
+    /// Adds the packets of a burst. Those that this host drops are counted, and as good as lost.
     pub(crate) fn send_burst(
         &mut self,
         burst: &Burst,

@@ -39,7 +39,7 @@ use rdma::{
     },
 };
 
-/// Dropping this unpublishes the QP, waits for its runners, cancels its timer and work, and frees it.
+/// Dropping this unpublishes the QP, waits for its runners, and cancels its timer and work.
 pub(crate) struct Handle {
     qp: Entry<Qp>,
     control: Pin<KBox<Mutex<Control>>>,

@@ -92,7 +92,7 @@ impl CoreClock {
     /// Returns the ticks at `raw_ns`, and how many millionths of the next tick have passed.
     #[inline]
     fn at(&self, raw_ns: u64) -> (u64, u64) {
-        // Whole milliseconds go separately, so that only bits beyond the clock's width can overflow.
+        // Whole milliseconds go separately, so that only bits beyond the clock's width overflow.
         let elapsed = raw_ns.wrapping_sub(self.base_ns);
         let khz = u64::from(self.settings.khz);
         let fraction = (elapsed % NS_PER_MS).wrapping_mul(khz);

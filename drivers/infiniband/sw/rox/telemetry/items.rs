@@ -35,7 +35,7 @@ pub(crate) struct Items {
 
 impl Items {
     fn value(&self, item: u64) -> Option<u64> {
-        // A port's scope is zero, so any other scope or reserved bit makes a port that is not there.
+        // Any other scope or reserved bit then names a port that is not there.
         static_assert!(abi::ROX_SCOPE_PORT == 0);
         let port = self
             .ports
