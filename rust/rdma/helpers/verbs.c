@@ -28,6 +28,18 @@ __be64 rdma_helper_netdev_guid(const struct net_device *ndev)
 	return guid;
 }
 
+static bool netdev_has_speed(struct net_device *ndev)
+{
+	struct ethtool_link_ksettings settings;
+	bool known;
+
+	rtnl_lock();
+	known = ndev->reg_state == NETREG_REGISTERED &&
+		!__ethtool_get_link_ksettings(ndev, &settings);
+	rtnl_unlock();
+	return known;
+}
+
 int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
 				  struct ib_port_attr *attr)
 {
@@ -51,7 +63,7 @@ int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
 	/* The core logs a line at each query of a netdev that has no speed. */
 	attr->active_speed = IB_SPEED_SDR;
 	attr->active_width = IB_WIDTH_1X;
-	if (ndev->ethtool_ops->get_link_ksettings && netif_device_present(ndev))
+	if (netdev_has_speed(ndev))
 		err = ib_get_eth_speed(device, port, &attr->active_speed,
 				       &attr->active_width);
 

@@ -189,17 +189,12 @@ impl Backlog {
         // SAFETY: The queue is initialised by the type invariant.
         unsafe { bindings::skb_queue_empty(self.queue.get()) }
     }
-
-    /// Drops all that waits.
-    pub fn clear(&self) {
-        // SAFETY: The queue is initialised by the type invariant.
-        unsafe { bindings::skb_queue_purge(self.queue.get()) };
-    }
 }
 
 #[pinned_drop]
 impl PinnedDrop for Backlog {
     fn drop(self: Pin<&mut Self>) {
-        self.clear();
+        // SAFETY: The queue is initialised by the type invariant.
+        unsafe { bindings::skb_queue_purge(self.queue.get()) };
     }
 }
