@@ -236,9 +236,12 @@ TEST_F(page, follows_a_clock_step)
 {
 	static const long steps[] = { 1000, -1000 };
 	struct rox_clock_page page = snapshot(clock_page(self->port));
+	const struct options *options = OPTIONS(.wc_flags = WALL_STAMP);
 
 	for_each(seconds, steps) {
-		__u64 before = ticks_at(&page, now_ns(CLOCK_MONOTONIC_RAW)), ticks;
+		struct pair *pair = pair_connect(self->port, self->port, options);
+		__u64 before = ticks_at(&page, now_ns(CLOCK_MONOTONIC_RAW));
+		struct stamp posted, stamp;
 
 		step_clock(self, *seconds);
 		/* A second of naps, so that a stall of the whole machine is not counted. */
@@ -246,9 +249,13 @@ TEST_F(page, follows_a_clock_step)
 			usleep(10000);
 		EXPECT_LE(wall_error(self->port), WALL_TOLERANCE_NS);
 
+		posted = stamp_now(self->port);
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
+		ASSERT_TRUE(completes_at(&pair->a, 1, IBV_WC_SUCCESS, &stamp));
+		EXPECT_TRUE(stamp_between(&pair->a, posted, stamp, stamp_now(self->port)));
+
 		/* The ticks themselves take no notice. */
-		ticks = stamp_now(self->port).ticks;
-		EXPECT_TRUE(ticks_between(before, ticks,
+		EXPECT_TRUE(ticks_between(before, posted.ticks,
 					  ticks_at(&page, now_ns(CLOCK_MONOTONIC_RAW)), ~0ULL));
 	}
 }

@@ -105,7 +105,6 @@ TEST_F(pair, bad_remote_key)
 TEST_F(pair, bad_remote_key_delivers_no_immediate)
 {
 	struct pair *pair = CONNECT(SMALL);
-	struct ibv_wc wc;
 	struct request req;
 
 	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE_WITH_IMM, 1, 0, 100);
@@ -113,8 +112,7 @@ TEST_F(pair, bad_remote_key_delivers_no_immediate)
 	ASSERT_EQ(0, post_recv(&pair->b, 1, 0, 0));
 	ASSERT_EQ(0, submit(&pair->a, &req));
 	ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
-	ASSERT_TRUE(WAIT_FOR(ibv_poll_cq(pair->b.cq, 1, &wc) == 1));
-	EXPECT_NE(IBV_WC_SUCCESS, wc.status);
+	EXPECT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_ACCESS_ERR));
 	EXPECT_TRUE(all_zero(pair->b.buf, 100));
 }
 
@@ -124,10 +122,8 @@ TEST_F(pair, qp_without_remote_write)
 
 	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 8192, 100));
 	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN));
-	ASSERT_TRUE(WAIT_FOR(ibv_poll_cq(pair->a.cq, 1, &pair->a.wc) == 1));
-	/* The specification allows either, and adapters differ. */
-	EXPECT_TRUE(pair->a.wc.status == IBV_WC_REM_ACCESS_ERR ||
-		    pair->a.wc.status == IBV_WC_REM_INV_REQ_ERR);
+	ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_INV_REQ_ERR));
+	EXPECT_TRUE(raises(self->port_b, IBV_EVENT_QP_REQ_ERR, pair->b.qp));
 	EXPECT_TRUE(all_zero(pair->b.buf, LEN));
 }
 
@@ -170,6 +166,8 @@ TEST_F(pair, short_receive)
 	}
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_REMOTE_INVALID_REQUEST, 4));
 	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_LOCAL_LENGTH_ERROR, 4));
+	EXPECT_GE(counted(self->port_a, ROX_COUNTER_REQ_CQE_ERROR), 4);
+	EXPECT_GE(counted(self->port_b, ROX_COUNTER_RESP_CQE_ERROR), 4);
 }
 
 TEST_F(pair, message_over_the_limit)
@@ -177,7 +175,6 @@ TEST_F(pair, message_over_the_limit)
 	struct pair *pair = CONNECT(SMALL);
 	struct ibv_sge sges[3];
 	struct request req;
-	int err;
 
 	/* In 32 bits these add up to eight bytes. */
 	sges[0] = sge_at(&pair->a, 0, 0x7fffffff);
@@ -186,8 +183,8 @@ TEST_F(pair, message_over_the_limit)
 	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8);
 	req.wr.sg_list = sges;
 	req.wr.num_sge = 3;
-	err = submit(&pair->a, &req);
-	EXPECT_TRUE(err == EINVAL || (!err && completes(&pair->a, 1, IBV_WC_LOC_LEN_ERR)));
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_LOC_LEN_ERR));
 	EXPECT_TRUE(all_zero(pair->b.buf, 8));
 }
 
@@ -263,7 +260,8 @@ TEST_F(pair, peer_disappears)
 		EXPECT_GE(now_ns(CLOCK_MONOTONIC) - start, (*retry + 1) * timeout_ns);
 		ASSERT_TRUE(completes(&pair->a, 2, IBV_WC_WR_FLUSH_ERR));
 		EXPECT_TRUE(is_broken(&pair->a));
-		timeouts += *retry + 1;
+		/* As on mlx5, the one that exhausts the retries has only its own counter. */
+		timeouts += *retry;
 	}
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR, timeouts));
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_TRANSPORT_RETRIES_EXCEEDED, 3));

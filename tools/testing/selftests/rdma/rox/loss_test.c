@@ -10,11 +10,11 @@
 FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
 FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
 
-/* A qdisc's successor is of another kind, or it would inherit its options. */
+/* Replacing a qdisc with one of its own kind would keep its options. */
 static void set_qdisc(const struct host *host, const char *qdisc)
 {
 	ns_enter(host->ns);
-	run_tc("qdisc replace dev %s root pfifo\nqdisc replace dev %s root %s", host->netdev,
+	run_tc("qdisc replace dev %s root bfifo\nqdisc replace dev %s root %s", host->netdev,
 	       host->netdev, qdisc);
 }
 
@@ -90,6 +90,35 @@ TEST_F(pair, queued_packets_are_not_lost)
 			ASSERT_TRUE(succeeds(&(*pair)->a, id));
 		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, count * len));
 	}
+}
+
+TEST_F(pair, full_qdisc_is_a_counted_drop)
+{
+	struct pair *pair = CONNECT(.timeout = 18);
+
+	set_qdiscs("pfifo limit 0", "pfifo");
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 5 * MTU));
+	EXPECT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_TX_DROP_STACK) >= 5));
+	set_qdisc(&host_a, "pfifo");
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, 5 * MTU));
+}
+
+TEST_F(pair, link_goes_down_and_up)
+{
+	struct pair *pair = CONNECT(.timeout = 18);
+
+	set_qdiscs("pfifo", "pfifo");
+	ns_enter(host_a.ns);
+	run_ip("link set %s down", host_a.netdev);
+	EXPECT_TRUE(raises(self->port_a, IBV_EVENT_PORT_ERR, NULL));
+	EXPECT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 5000));
+	EXPECT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_TX_DROP_NO_ROUTE)));
+
+	run_ip("link set %s up", host_a.netdev);
+	EXPECT_TRUE(raises(self->port_a, IBV_EVENT_PORT_ACTIVE, NULL));
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, 5000));
 }
 
 TEST_F(pair, silent_peer)

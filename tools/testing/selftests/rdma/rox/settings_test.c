@@ -149,7 +149,7 @@ TEST_F(settings, eight_ports_at_most)
 {
 	ASSERT_EQ(0, set("netdevs", "d1 d2 d3 d4 d5 d6 d7 d8"));
 	EXPECT_EQ(ERANGE, set("netdevs", "d1 d2 d3 d4 d5 d6 d7 d8 veth_a"));
-	EXPECT_EQ(EINVAL, set("netdevs", "sixteen_letters_"));
+	EXPECT_EQ(EINVAL, set("netdevs", "not/a/name"));
 	ASSERT_EQ(0, set("enable", "1"));
 	EXPECT_STREQ("d8", netdev_of(8));
 }

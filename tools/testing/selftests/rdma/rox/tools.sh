@@ -37,8 +37,10 @@ wire_bytes() {
 	[[ $(on b nft reset counter ip kst roce) =~ bytes\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"
 }
 
-is_listening() {
-	[[ -n $(on b ss -Hltn sport = $TCP_PORT) ]]
+# Whether process $1 has got as far as it will without a client.
+is_ready() {
+	[[ ! -e /proc/$1/net/tcp ]] ||
+		grep -qs "$(printf ':%04X [0:]* 0A ' $TCP_PORT)" /proc/"$1"/net/tcp{,6}
 }
 
 # pair MIN_BYTES GID_OPTION TOOL [OPTION...]
@@ -48,7 +50,7 @@ pair() {
 
 	nsenter --net=/run/netns/kst_b timeout 120 "$@" -d kst_b "$gid" "${GID[b]}" -p $TCP_PORT &
 	server=$!
-	wait_for is_listening &&
+	wait_for is_ready "$server" &&
 		on a timeout 120 "$@" -d kst_a "$gid" "${GID[a]}" -p $TCP_PORT "${ADDR[b]}" ||
 		status=1
 	((!status)) || kill "$server"
@@ -76,7 +78,7 @@ says() {
 statistic_matches_sysfs() {
 	local name value patterns=()
 	for name in tx_pkts rx_pkts tx_bytes rx_bytes rx_write_imm_requests; do
-		read -r value <"$SYSFS/kst_b/ports/1/hw_counters/$name"
+		read -r value <"$SYSFS/kst_b/ports/1/hw_counters/$name" || return
 		((value > 0)) || { echo "$name is zero" && return 1; }
 		patterns+=(" $name $value ")
 	done

@@ -196,12 +196,15 @@ TEST_F(capability, post_fails_and_earlier_requests_stand)
 TEST_F(capability, creation_fails_if_asked_for)
 {
 	struct ibv_qp_init_attr_ex attr = qp_init_attr(&self->pair->a);
+	struct ibv_qp *qp;
 
 	attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	attr.send_ops_flags = ALL_SEND_OPS;
 	EXPECT_EQ(EOPNOTSUPP, ERRNO_OF(ibv_create_qp_ex(self->off->ctx, &attr)));
 	attr.send_ops_flags &= ~IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-	EXPECT_EQ(0, ERRNO_OF(ibv_create_qp_ex(self->off->ctx, &attr)));
+	qp = ibv_create_qp_ex(self->off->ctx, &attr);
+	ASSERT_NE(NULL, qp);
+	EXPECT_EQ(0, ibv_destroy_qp(qp));
 }
 
 TEST_F(capability, is_not_needed_to_receive)
