@@ -27,6 +27,8 @@ start_afresh() {
 module_make() (
 	local dir=$1
 	shift
+	[[ ! -e $TOP/rdma_rox.o && ! -e $TOP/modules.order ]] ||
+		die "$TOP holds a build for another kernel; run \"make clean\" with its KDIR"
 	lock -s "$KERNEL"
 	start_afresh "$dir" "$(stamp "$KERNEL")"
 	sandbox --ro-bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" --ro-bind "$TOP" "$TOP" \
@@ -68,6 +70,7 @@ in_userspace() (
 	done
 	shift
 	lock -s "$RDMA_CORE/result" quietly
+	[[ -d $RDMA_CORE/result/files ]] || die "this needs rdma-core, which ROX_SKIP left unbuilt"
 	sandbox "${options[@]}" --ro-bind "$RDMA_CORE/result/files" /opt/rdma-core \
 		--ro-bind "$VM" /rox/vm --ro-bind "$TOP" "$TOP" --chdir "$TOP" -- \
 		"${WITH_RDMA_CORE[@]}" "$@"

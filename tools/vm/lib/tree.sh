@@ -26,8 +26,10 @@ apply_patches() {
 # Makes DIR/src the tree of the source step SOURCE, overlaid with the files
 # that "FILL PRISTINE CHANGES" puts in CHANGES.
 update_tree() (
-	local source=$1 dir=$2 fill=$3 file from
+	local source=$1 dir=$2 fill=$3 file from base
 	lock -s "$source"
+	# A second download has the same key, but may be a later release.
+	base="$(stamp "$source") $(stat -c %Y "$source/stamp")"
 	rm -rf "$dir/changes"
 	mkdir "$dir/changes"
 	"$fill" "$source/tree" "$dir/changes"
@@ -35,7 +37,7 @@ update_tree() (
 	if [[ ! -d $dir/src ]]; then
 		rm -rf "$dir/src.new"
 		cp -al "$source/tree" "$dir/src.new"
-		stamp "$source" >"$dir/base"
+		echo "$base" >"$dir/base"
 		mv "$dir/src.new" "$dir/src"
 	fi
 
@@ -43,11 +45,11 @@ update_tree() (
 	find "$dir/changes" ! -type d -printf '%P\n' >>"$dir/changed"
 	sort -u -o "$dir/changed" "$dir/changed"
 
-	if [[ $(<"$dir/base") != "$(stamp "$source")" ]]; then
+	if [[ $(<"$dir/base") != "$base" ]]; then
 		sed 's|^|/|' "$dir/changed" |
 			sandbox --ro-bind "$source/tree" /rox/from --bind "$dir/src" /rox/to -- \
 				rsync -rlp --checksum --delete --exclude-from=- /rox/from/ /rox/to
-		stamp "$source" >"$dir/base"
+		echo "$base" >"$dir/base"
 	fi
 
 	while read -r file; do
