@@ -33,26 +33,34 @@ pub fn namespace_offset_ns(_call: &crate::udata::Udata<'_>) -> i64 {
     unsafe { bindings::timens_monotonic_offset() }
 }
 
-/// Two clocks, read at the same instant.
+/// `CLOCK_MONOTONIC_RAW` and another clock, read at the same instant.
 #[derive(Clone, Copy)]
 pub struct Snapshot {
     /// `CLOCK_MONOTONIC_RAW`.
     pub raw_ns: u64,
-    /// `CLOCK_REALTIME`.
-    pub real_ns: u64,
+    /// The other.
+    pub ns: u64,
 }
 
+/// Neither may be called while timekeeping is suspended.
 impl Snapshot {
-    /// Reads both clocks. Must not be called while timekeeping is suspended.
-    pub fn now() -> Self {
+    /// Reads `CLOCK_REALTIME`.
+    pub fn real() -> Self {
+        Self::of(kernel::bindings::CLOCK_REALTIME)
+    }
+
+    /// Reads `CLOCK_MONOTONIC`, which is slewed along with that, but never stepped.
+    pub fn monotonic() -> Self {
+        Self::of(kernel::bindings::CLOCK_MONOTONIC)
+    }
+
+    fn of(clock: u32) -> Self {
         let mut snapshot = bindings::system_time_snapshot::default();
-        // SAFETY: The pointer is valid for writes. A snapshot of this clock is always valid.
-        unsafe {
-            bindings::ktime_get_snapshot_id(kernel::bindings::CLOCK_REALTIME as i32, &mut snapshot)
-        };
+        // SAFETY: The pointer is valid for writes. A snapshot of these two clocks is always valid.
+        unsafe { bindings::ktime_get_snapshot_id(clock as i32, &mut snapshot) };
         Self {
             raw_ns: snapshot.monoraw as u64,
-            real_ns: snapshot.systime as u64,
+            ns: snapshot.systime as u64,
         }
     }
 }

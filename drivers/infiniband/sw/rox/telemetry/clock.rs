@@ -70,6 +70,23 @@ impl ClockSettings {
     }
 }
 
+/// How far the system's clock advanced while `CLOCK_MONOTONIC_RAW` did. The default is as far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slew {
+    pub(super) system_ns: u64,
+    pub(super) raw_ns: u64,
+}
+
+impl Slew {
+    fn scale(self, mult: u32) -> u32 {
+        (self.system_ns.checked_mul(mult.into()))
+            .and_then(|product| product.checked_add(self.raw_ns / 2))
+            .and_then(|product| product.checked_div(self.raw_ns))
+            .and_then(|scaled| scaled.try_into().ok())
+            .unwrap_or(mult)
+    }
+}
+
 /// A clock that has been started.
 #[derive(Clone, Copy)]
 pub(crate) struct CoreClock {
@@ -108,17 +125,17 @@ impl CoreClock {
         self.at(time::raw_ns()).0
     }
 
-    /// Returns the clock page's contents for one moment, with a sequence counter of zero.
-    pub(super) fn page(&self, now: Snapshot) -> abi::rox_clock_page {
+    /// Returns the clock page's contents at real time `now`, with a sequence counter of zero.
+    pub(super) fn page(&self, now: Snapshot, slew: Slew) -> abi::rox_clock_page {
         let settings = &self.settings;
         let (cycles, millionths) = self.at(now.raw_ns);
         let since_tick_ns = millionths.checked_div(settings.khz.into()).unwrap_or(0);
         let (mult, shift) = settings.tick_length();
         abi::rox_clock_page {
             info: abi::ib_uverbs_clock_info {
-                nsec: now.real_ns.saturating_sub(since_tick_ns),
+                nsec: now.ns.saturating_sub(since_tick_ns),
                 cycles,
-                mult,
+                mult: slew.scale(mult),
                 shift,
                 mask: settings.mask(),
                 overflow_period: (settings.wrap_ms() / 2).saturating_mul(NS_PER_MS),
@@ -159,12 +176,22 @@ mod tests {
 
     #[test]
     fn page_is_anchored_where_a_tick_began() {
-        let page = clock(1_000, 32, 0).page(Snapshot {
+        let now = Snapshot {
             raw_ns: 3_750,
-            real_ns: 10_750,
-        });
+            ns: 10_750,
+        };
+        let page = clock(1_000, 32, 0).page(now, Slew::default());
         assert_eq!((page.info.cycles, page.info.nsec), (2, 10_000));
         assert_eq!((page.info.mult, page.info.shift), (65_536_000, 16));
+    }
+
+    #[test]
+    fn ticks_are_longer_while_the_system_clock_runs_fast() {
+        let slew = Slew {
+            system_ns: 825_000_000,
+            raw_ns: 750_000_000,
+        };
+        assert_eq!(slew.scale(65_536_000), 72_089_600);
     }
 
     #[test]

@@ -2,13 +2,17 @@
 
 //! The page from which a process computes the core clock and converts it to wall-clock time.
 
-use super::CoreClock;
+use super::{
+    clock::Slew,
+    CoreClock, //
+};
 use crate::abi;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
         atomic::{
+            Atomic,
             Relaxed,
             Release, //
         },
@@ -34,13 +38,15 @@ use rdma::{
     time::Snapshot, //
 };
 
-/// Short enough to follow a clock step within a second, and NTP's fastest slew to within 1 ms.
+/// Short enough to follow a clock step within a second, and a change of NTP's slew to within 1 ms.
 const REFRESH_MS: Msecs = 750;
 
 /// The page's only writer. When it is dropped, the page says that the device has gone.
 struct Writer {
     page: Arc<SharedMemory>,
     clock: CoreClock,
+    /// `CLOCK_MONOTONIC` and `CLOCK_MONOTONIC_RAW` at the last refresh.
+    last_ns: (Atomic<u64>, Atomic<u64>),
 }
 
 impl Writer {
@@ -63,7 +69,13 @@ impl Writer {
 
 impl Handler for Writer {
     fn run(&self) {
-        self.publish(&self.clock.page(Snapshot::now()));
+        let now = Snapshot::monotonic();
+        let since = |last: &Atomic<u64>, now: u64| now.wrapping_sub(last.xchg(now, Relaxed));
+        let slew = Slew {
+            system_ns: since(&self.last_ns.0, now.ns),
+            raw_ns: since(&self.last_ns.1, now.raw_ns),
+        };
+        self.publish(&self.clock.page(Snapshot::real(), slew));
     }
 }
 
@@ -71,7 +83,7 @@ impl Drop for Writer {
     fn drop(&mut self) {
         self.publish(&abi::rox_clock_page {
             flags: abi::ROX_CLOCK_GONE,
-            ..self.clock.page(Snapshot::now())
+            ..self.clock.page(Snapshot::real(), Slew::default())
         });
     }
 }
@@ -106,11 +118,13 @@ impl ClockPage {
         }
 
         let page = SharedMemory::new(size_of::<abi::rox_clock_page>())?;
+        let now = Snapshot::monotonic();
         let writer = Writer {
             page: page.clone(),
             clock,
+            last_ns: (Atomic::new(now.ns), Atomic::new(now.raw_ns)),
         };
-        writer.run();
+        writer.publish(&clock.page(Snapshot::real(), Slew::default()));
         let refresh = Periodic::start(msecs_to_jiffies(REFRESH_MS), writer);
         *open = Some(Open {
             page: page.clone(),
