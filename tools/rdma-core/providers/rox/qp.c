@@ -130,9 +130,22 @@ int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
 
 int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	bool reset = attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET;
+	struct rox_qp *qp = to_rox_qp(ibqp);
 	struct ibv_modify_qp cmd = {};
+	int err;
 
-	return ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
+	/* A post that began before a reset must not land in the next connection. */
+	if (reset) {
+		pthread_spin_lock(&qp->sq.lock);
+		pthread_spin_lock(&qp->rq.lock);
+	}
+	err = ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
+	if (reset) {
+		pthread_spin_unlock(&qp->rq.lock);
+		pthread_spin_unlock(&qp->sq.lock);
+	}
+	return err;
 }
 
 int rox_destroy_qp(struct ibv_qp *ibqp)
