@@ -10,7 +10,8 @@ pub struct BhDisabled(NotThreadSafe);
 
 /// Runs `f` with bottom halves disabled.
 ///
-/// This nests. The caller must have interrupts enabled, because softirqs run on the way out.
+/// This nests. Softirqs run on the way out, so interrupts must be enabled then. Like the rule
+/// against sleeping in atomic context, that is for lockdep to check, not the type system.
 #[inline]
 pub fn without<R>(f: impl FnOnce(&BhDisabled) -> R) -> R {
     // SAFETY: Has no preconditions.

@@ -149,9 +149,13 @@ impl Polled<'_> {
 
     /// Hands over a completion, unless the array is full.
     ///
-    /// As with hardware, one whose QP has since been reset or destroyed is left out.
+    /// As with hardware, one whose QP has since been reset or destroyed is left out. So is one that
+    /// is out of order, or at odds with its request.
     pub fn push(&mut self, request: Completed, completion: &Completion) {
-        let Some((qp, wr_id)) = request.redeem(self.cq).filter(|_| !self.is_full()) else {
+        let Some((qp, wr_id)) = request
+            .redeem(self.cq, completion)
+            .filter(|_| !self.is_full())
+        else {
             return;
         };
         let mut wc = bindings::ib_wc {
@@ -205,17 +209,8 @@ pub trait CompletionQueue<T>: Sized + Send + Sync {
 }
 
 pub(crate) struct Data<D> {
-    /// First, so that the handlers are silent before the driver's data goes.
-    notifier: Closing,
+    notifier: Arc<Notifier>,
     pub(crate) driver: D,
-}
-
-struct Closing(Arc<Notifier>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        self.0.upcall.close();
-    }
 }
 
 pub(crate) type Raw<T> = Object<bindings::ib_cq, Data<<T as Driver>::Cq>>;
@@ -224,7 +219,7 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = Raw::<T>::SIZE;
     ops.create_cq = Some(create::<T>);
     ops.pre_destroy_cq = Some(silence::<T>);
-    ops.destroy_cq = Some(Raw::<T>::destroy);
+    ops.destroy_cq = Some(destroy::<T>);
     ops.poll_cq = Some(poll::<T>);
     ops.req_notify_cq = Some(request_notification::<T>);
 }
@@ -260,17 +255,14 @@ unsafe extern "C" fn create<T: Driver>(
         let capacity = driver.capacity().try_into()?;
         // SAFETY: The CQ is not yet visible to anybody else, and this field is the driver's.
         unsafe { (*cq).cqe = capacity };
-        Ok(Data {
-            notifier: Closing(notifier),
-            driver,
-        })
+        Ok(Data { notifier, driver })
     };
 
     // SAFETY: The core allocated the installed size, for this call.
     let errno = unsafe { Raw::<T>::create(cq, bindings::bundle_udata(attrs), create) };
     if errno == 0 {
         // SAFETY: The CQ is now live, and destroying it closes the upcall.
-        unsafe { Raw::<T>::data(cq).notifier.0.upcall.open(Target::Cq(cq)) };
+        unsafe { Raw::<T>::data(cq).notifier.upcall.open(Target::Cq(cq)) };
     }
     errno
 }
@@ -282,8 +274,19 @@ unsafe extern "C" fn create<T: Driver>(
 /// Must be called by the core, as installed.
 unsafe extern "C" fn silence<T: Driver>(cq: *mut bindings::ib_cq) -> c_int {
     // SAFETY: The CQ is live until `destroy_cq`.
-    unsafe { Raw::<T>::data(cq) }.notifier.0.upcall.close();
+    unsafe { Raw::<T>::data(cq) }.notifier.upcall.close();
     0
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn destroy<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The CQ is live. A handler can poll it until it is silenced, and then nobody uses it.
+    unsafe { Raw::<T>::destroy_after(cq, udata, |data| data.notifier.upcall.close()) }
 }
 
 /// # Safety
@@ -318,6 +321,6 @@ unsafe extern "C" fn request_notification<T: Driver>(
 ) -> c_int {
     // SAFETY: The caller keeps the CQ live.
     let cq = unsafe { Raw::<T>::data(cq) };
-    cq.notifier.0.arm(flags);
+    cq.notifier.arm(flags);
     (flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0 && !cq.driver.is_empty()).into()
 }

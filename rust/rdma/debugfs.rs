@@ -3,7 +3,7 @@
 //! Numbers in debugfs.
 //!
 //! The files of `kernel::debugfs` have no owner, so closing one after its module was unloaded reads
-//! freed memory. These can stay open for any time. As is usual, all works on without debugfs.
+//! freed memory. These can stay open across that. As is usual, all works on without debugfs.
 
 use crate::bindings;
 use kernel::{

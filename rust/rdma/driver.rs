@@ -67,7 +67,8 @@ pub struct Registration<T: Driver> {
 impl<T: Driver> Registration<T> {
     /// Makes one. A module must drop it before it exits.
     pub fn new() -> impl PinInit<Self, Error> {
-        const_assert!(T::ID != bindings::RDMA_DRIVER_UNKNOWN);
+        // Dropping this removes every device with the id, which no hardware driver would survive.
+        const_assert!(T::ID > bindings::RDMA_DRIVER_IONIC);
         try_pin_init!(Self {
             notifier <- net::Notifier::register(Remover(PhantomData)),
             adding <- new_mutex!(()),

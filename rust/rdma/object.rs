@@ -75,9 +75,25 @@ impl<C, D> Object<C, D> {
     ///
     /// `raw` must begin a live object that nobody else uses. `udata` must be null or valid.
     pub(crate) unsafe extern "C" fn destroy(raw: *mut C, udata: *mut bindings::ib_udata) -> c_int {
+        // SAFETY: By the safety requirements.
+        unsafe { Self::destroy_after(raw, udata, |_| {}) }
+    }
+
+    /// Is like [`Self::destroy`], for an object that is in use until `quiesce` has returned.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::destroy`], from then on.
+    pub(crate) unsafe fn destroy_after(
+        raw: *mut C,
+        udata: *mut bindings::ib_udata,
+        quiesce: impl FnOnce(&D),
+    ) -> c_int {
         from_result(|| {
             // SAFETY: By the safety requirements.
             unsafe { udata::expect_none(udata) }?;
+            // SAFETY: The object is still live.
+            quiesce(unsafe { Self::data(raw) });
             // SAFETY: The object is live and ours alone. Dropping the C part does nothing.
             unsafe { raw.cast::<Self>().drop_in_place() };
             Ok(0)

@@ -178,18 +178,12 @@ struct Data<D> {
     ledgers: Option<Ledgers>,
 }
 
-impl<D> Drop for Data<D> {
-    fn drop(&mut self) {
-        self.upcall.close();
-    }
-}
-
 type Raw<T> = Object<bindings::ib_qp, Data<<T as Driver>::Qp>>;
 
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Raw::<T>::SIZE;
     ops.create_qp = Some(create::<T>);
-    ops.destroy_qp = Some(Raw::<T>::destroy);
+    ops.destroy_qp = Some(destroy::<T>);
     ops.modify_qp = Some(modify::<T>);
     ops.query_qp = Some(query::<T>);
     ops.post_send = Some(post_send::<T>);
@@ -277,6 +271,17 @@ unsafe extern "C" fn create<T: Driver>(
         unsafe { Raw::<T>::data(qp).upcall.open(Target::Qp(qp)) };
     }
     errno
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn destroy<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The QP is live. A handler can call verbs until it is silenced, and then nobody does.
+    unsafe { Raw::<T>::destroy_after(qp, udata, |data| data.upcall.close()) }
 }
 
 /// # Safety

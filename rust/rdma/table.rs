@@ -56,7 +56,8 @@ pub struct Table<T> {
     #[pin]
     next: Opaque<u32>,
     numbers: RangeInclusive<u32>,
-    _values: PhantomData<T>,
+    /// Invariant, because a shared table takes values as well as gives them.
+    _values: PhantomData<fn(T) -> T>,
 }
 
 // SAFETY: An XArray belongs to no thread, and the table owns no value.

@@ -10,6 +10,10 @@
 
 use crate::{
     bindings,
+    cq::{
+        Completion,
+        Opcode, //
+    },
     span::{
         Span,
         SpanMut, //
@@ -52,19 +56,20 @@ static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
 ///
 /// # Invariants
 ///
-/// `qp` is live while `epoch` is what it was when a token that still exists was issued.
+/// `qp` is live while `reportable` is below `issued`.
 pub(crate) struct Ledger {
     qp: *mut bindings::ib_qp,
     cq: *mut bindings::ib_cq,
     /// The key under which an address is a pointer.
     dma_lkey: u32,
     receives: bool,
-    issued: Atomic<u32>,
-    returned: Atomic<u32>,
+    issued: Atomic<u64>,
+    returned: Atomic<u64>,
     /// The oldest token that was not returned in its turn. A completion tells the user that all
     /// earlier requests are done too, so only this one may complete.
-    turn: Atomic<u32>,
-    epoch: Atomic<u64>,
+    turn: Atomic<u64>,
+    /// The oldest request that can still be reported. The user may have freed any before it.
+    reportable: Atomic<u64>,
 }
 
 // SAFETY: The pointers are only compared, or handed back to the QP's user.
@@ -92,7 +97,7 @@ impl Ledger {
             issued: Atomic::new(0),
             returned: Atomic::new(0),
             turn: Atomic::new(0),
-            epoch: Atomic::new(0),
+            reportable: Atomic::new(0),
         };
         Ok(Arc::new(ledger, GFP_KERNEL)?)
     }
@@ -103,8 +108,9 @@ impl Ledger {
         while self.returned.load(Acquire) != self.issued.load(Relaxed) {
             fsleep(Delta::from_millis(1));
         }
-        self.turn.store(self.issued.load(Relaxed), Relaxed);
-        self.epoch.fetch_add(1, Full);
+        let next = self.issued.load(Relaxed);
+        self.turn.store(next, Relaxed);
+        self.reportable.xchg(next, Full);
     }
 }
 
@@ -112,12 +118,12 @@ impl Ledger {
 struct Token {
     ledger: Arc<Ledger>,
     wr_id: u64,
-    number: u32,
+    number: u64,
 }
 
 impl Token {
     fn end_turn(&self) -> bool {
-        let next = self.number.wrapping_add(1);
+        let next = self.number + 1;
         self.ledger.turn.cmpxchg(self.number, next, Full).is_ok()
     }
 }
@@ -133,14 +139,36 @@ impl Drop for Token {
 pub struct Completed {
     ledger: Arc<Ledger>,
     wr_id: u64,
-    epoch: u64,
+    number: u64,
+    /// The size of its buffer.
+    room: u64,
 }
 
 impl Completed {
-    /// Returns the request's QP and id, if `cq` is where they are due and they are still valid.
-    pub(crate) fn redeem(self, cq: *mut bindings::ib_cq) -> Option<(*mut bindings::ib_qp, u64)> {
-        (self.ledger.cq == cq && self.ledger.epoch.load(Acquire) == self.epoch)
-            .then_some((self.ledger.qp, self.wr_id))
+    /// Returns the request's QP and id, if they are still valid and its user can trust `completion`
+    /// on `cq` to be about them.
+    pub(crate) fn redeem(
+        self,
+        cq: *mut bindings::ib_cq,
+        completion: &Completion,
+    ) -> Option<(*mut bindings::ib_qp, u64)> {
+        let ledger = &self.ledger;
+        let fits = match completion.opcode {
+            Opcode::Send | Opcode::RdmaWrite => !ledger.receives,
+            Opcode::Recv => ledger.receives && u64::from(completion.byte_len) <= self.room,
+            Opcode::RecvRdmaWithImm => ledger.receives,
+        };
+        if !fits || ledger.cq != cq {
+            return None;
+        }
+        let mut oldest = ledger.reportable.load(Relaxed);
+        while oldest <= self.number {
+            match ledger.reportable.cmpxchg(oldest, self.number + 1, Full) {
+                Ok(_) => return Some((ledger.qp, self.wr_id)),
+                Err(changed) => oldest = changed,
+            }
+        }
+        None
     }
 }
 
@@ -209,7 +237,8 @@ impl Slot {
         Some(Completed {
             ledger: token.ledger.clone(),
             wr_id: token.wr_id,
-            epoch: token.ledger.epoch.load(Relaxed),
+            number: token.number,
+            room: self.sges.iter().map(|sge| u64::from(sge.length)).sum(),
         })
     }
 
