@@ -79,8 +79,20 @@ pub trait SendQueue {
     /// Reads the clock. Only [`Requester::poll_timer`] asks, and only while a timer is needed.
     fn now(&mut self) -> u64;
 
-    /// Tells whether packets of this QP still wait in this host. Asked only at a time-out.
-    fn backlogged(&mut self) -> bool;
+    /// Tells what this host has done with the packets in flight. Asked only at a time-out.
+    fn egress(&mut self) -> Egress;
+}
+
+/// How far unacknowledged packets have got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Egress {
+    /// They have left this host, or it has no way to send them.
+    #[default]
+    Gone,
+    /// Some still wait in one of its queues.
+    Queued,
+    /// A queue of this host had no room for some, and is busy sending others.
+    Congested,
 }
 
 /// The attributes of a QP in RTS.
@@ -192,6 +204,8 @@ pub struct Requester {
     rnr_retries_left: u8,
     /// A sequence NAK for `acked` has been obeyed. A responder sends one, so another is a copy.
     went_back: bool,
+    /// More than one packet would probably be dropped, so until there is progress only one is sent.
+    probing: bool,
 }
 
 impl Requester {
@@ -227,6 +241,7 @@ impl Requester {
             retries_left: config.retry_count,
             rnr_retries_left: config.rnr_retry,
             went_back: false,
+            probing: false,
         }
     }
 
@@ -251,7 +266,8 @@ impl Requester {
     #[inline]
     pub fn peek(&mut self, queue: &mut impl SendQueue, limit: u32) -> Option<Transmit> {
         let Cursor { index, packet, psn } = self.next;
-        let room = self.config.window.saturating_sub(psn.since(self.acked.psn));
+        let window = if self.probing { 1 } else { self.config.window };
+        let room = window.saturating_sub(psn.since(self.acked.psn));
         if self.state != State::Running
             || matches!(self.timer, Timer::RnrStart(_) | Timer::Rnr(_))
             || self.fault.is_some_and(|(faulty, _)| faulty == index)
@@ -349,6 +365,10 @@ impl Requester {
     /// Its request fails with `status`, once all earlier ones have completed.
     pub fn fault(&mut self, transmit: &Transmit, status: Status) {
         if self.is_next(transmit) {
+            // Its first packets may have left, and the answer to them may be the only one to come.
+            if self.frontier.since(self.next.psn) < transmit.burst.packet_count() {
+                self.frontier = transmit.burst.end();
+            }
             self.stop_at(transmit.index, status);
         }
     }
@@ -436,6 +456,7 @@ impl Requester {
         self.retries_left = self.config.retry_count;
         self.rnr_retries_left = self.config.rnr_retry;
         self.went_back = false;
+        self.probing = false;
     }
 
     /// Sends everything again from the oldest unacknowledged packet.
@@ -468,6 +489,7 @@ impl Requester {
         // The peer is alive. Without this, rare losses would add up during a long wait.
         self.retries_left = self.config.retry_count;
         queue.count(Event::RnrNak, 1);
+        self.probing = true;
         self.go_back(Timer::RnrStart(wait));
     }
 
@@ -503,10 +525,18 @@ impl Requester {
             if now < deadline {
                 return Wake::At(deadline);
             }
-            // A packet that has not left this host is not lost.
-            if !queue.backlogged() {
-                self.retry(queue, Event::AckTimeout);
-                return Wake::Now;
+            // A packet that has not left this host says nothing about the peer, and uses no retry.
+            match queue.egress() {
+                Egress::Queued => {}
+                Egress::Congested => {
+                    self.probing = true;
+                    self.go_back(Timer::Stopped);
+                    return Wake::Now;
+                }
+                Egress::Gone => {
+                    self.retry(queue, Event::AckTimeout);
+                    return Wake::Now;
+                }
             }
         }
         let deadline = now.saturating_add(timeout);

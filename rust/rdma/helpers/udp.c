@@ -2,6 +2,7 @@
 
 #include <net/ip.h>
 #include <net/route.h>
+#include <net/sch_generic.h>
 #include <net/udp.h>
 #include <net/udp_tunnel.h>
 
@@ -90,8 +91,26 @@ static struct dst_entry *udp_flow_route(const struct rdma_udp_flow *flow)
 	if (IS_ERR(rt))
 		return NULL;
 
-	sk_dst_set(sk, dst_clone(&rt->dst));
+	/*
+	 * The socket can outlive its namespace. Only an ordinary route lets go
+	 * of that by itself; an IPsec bundle or a black hole does not.
+	 */
+	if (READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK &&
+	    !dst_xfrm(&rt->dst) && !(rt->dst.flags & DST_XFRM_QUEUE))
+		sk_dst_set(sk, dst_clone(&rt->dst));
 	return &rt->dst;
+}
+
+/* Tests the route's interface and all beneath it. Needs the RCU read lock. */
+static bool any_netdev_under(const struct dst_entry *dst,
+			     int (*test)(struct net_device *ndev,
+					 struct netdev_nested_priv *priv))
+{
+	struct net_device *ndev = dst_dev_rcu(dst);
+	struct netdev_nested_priv priv = {};
+
+	return test(ndev, &priv) ||
+	       netdev_walk_all_lower_dev_rcu(ndev, test, &priv);
 }
 
 static int netdev_is_card(struct net_device *ndev,
@@ -109,16 +128,11 @@ enum rdma_udp_segmentation {
 
 enum rdma_udp_segmentation rdma_helper_udp_segmentation(struct sk_buff *skb)
 {
-	struct netdev_nested_priv priv = {};
-	struct net_device *ndev;
-
 	if (dst_xfrm(skb_dst(skb)))
 		return RDMA_UDP_SEGMENT_NOWHERE;
 
 	guard(rcu)();
-	ndev = skb_dst_dev_rcu(skb);
-	if (netdev_is_card(ndev, &priv) ||
-	    netdev_walk_all_lower_dev_rcu(ndev, netdev_is_card, &priv))
+	if (any_netdev_under(skb_dst(skb), netdev_is_card))
 		return RDMA_UDP_SEGMENT_MAYBE_IN_CARD;
 	return RDMA_UDP_SEGMENT_IN_SOFTWARE;
 }
@@ -233,4 +247,26 @@ bool rdma_helper_udp_flow_backlogged(const struct rdma_udp_flow *flow)
 	}
 	dst_release(dst);
 	return resolved;
+}
+
+static int netdev_has_queue(struct net_device *ndev,
+			    struct netdev_nested_priv *priv)
+{
+	return !qdisc_all_tx_empty(ndev);
+}
+
+/* Tells whether any skbs wait in a qdisc on the flow's way out. */
+bool rdma_helper_udp_flow_congested(const struct rdma_udp_flow *flow)
+{
+	struct dst_entry *dst;
+	bool congested;
+
+	guard(rcu)();
+	dst = udp_flow_route(flow);
+	if (!dst)
+		return false;
+
+	congested = any_netdev_under(dst, netdev_has_queue);
+	dst_release(dst);
+	return congested;
 }

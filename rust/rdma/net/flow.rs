@@ -119,6 +119,12 @@ impl Flow {
         // SAFETY: The flow is open by the type invariant.
         unsafe { bindings::udp_flow_backlogged(&self.raw) }
     }
+
+    /// Returns whether anybody's packets wait in a qdisc that this flow's would go through.
+    pub fn is_congested(&self) -> bool {
+        // SAFETY: The flow is open by the type invariant.
+        unsafe { bindings::udp_flow_congested(&self.raw) }
+    }
 }
 
 impl Drop for Flow {
@@ -212,7 +218,8 @@ impl Batch<'_> {
     /// Sends the first `len` bytes as datagrams of `size` bytes, of which the last may be shorter.
     ///
     /// A lone datagram has no UDP checksum. A `tracked` batch counts for [`Flow::is_backlogged`].
-    /// An error means that this host dropped some or all of it.
+    /// An error means that this host dropped some or all of it, and `ENOBUFS` that a queue was
+    /// full. Interrupts must be enabled.
     pub fn send(self, len: usize, size: usize, tracked: bool) -> Result {
         if len > self.len || size == 0 || len.div_ceil(size) > MAX_SEGMENTS {
             return Err(EINVAL);

@@ -305,7 +305,9 @@ pub fn parse(head: &[u8], len: usize) -> Result<Packet, ParseError> {
         .ok_or(ParseError::Malformed)?;
     match &mut body {
         // The length of its extension headers is unknown, and so is its payload's.
-        Body::Request(burst) if matches!(burst.operation, Operation::Unsupported(_)) => {}
+        Body::Request(burst)
+            if matches!(burst.operation, Operation::Unsupported(_))
+                && payload_len.saturating_sub(MAX_HEADER) <= Mtu::MAX.bytes() as usize => {}
         Body::Request(burst) if payload_len <= Mtu::MAX.bytes() as usize => {
             burst.length = payload_len as u32;
         }

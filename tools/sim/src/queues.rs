@@ -9,6 +9,7 @@ use std::{
 
 use roce::{
     requester::{
+        Egress,
         Request,
         SendQueue, //
     },
@@ -66,8 +67,8 @@ pub struct Sends {
     pub now: u64,
     /// How often the requester read the time.
     pub clock_reads: u64,
-    /// Packets are waiting in a qdisc.
-    pub backlogged: bool,
+    /// What the host says of the packets in flight.
+    pub egress: Egress,
 }
 
 impl Sends {
@@ -100,8 +101,8 @@ impl SendQueue for Sends {
         self.now
     }
 
-    fn backlogged(&mut self) -> bool {
-        self.backlogged
+    fn egress(&mut self) -> Egress {
+        self.egress
     }
 }
 

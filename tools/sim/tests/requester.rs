@@ -5,6 +5,7 @@
 use roce::{
     requester::{
         Config,
+        Egress,
         Request,
         Transmit,
         Verb,
@@ -338,6 +339,7 @@ fn progress_restores_the_retries() {
         qp.expire();
         qp.answer(ACK, packet);
         if packet < 3 {
+            qp.send();
             qp.expire();
         }
     }
@@ -380,14 +382,36 @@ fn a_backlog_postpones_the_time_out() {
         },
         &[1],
     );
-    qp.queue.backlogged = true;
+    qp.queue.egress = Egress::Queued;
     for round in 2..20 {
         assert_eq!(qp.timer_after(TIMEOUT), Wake::At(round * TIMEOUT));
         assert_eq!(qp.send(), []);
     }
-    qp.queue.backlogged = false;
+    qp.queue.egress = Egress::Gone;
     qp.expire();
     assert_eq!(qp.statuses(), [RetryExceeded]);
+}
+
+#[test]
+fn congestion_uses_no_retry_and_resends_one_packet() {
+    let mut qp = Qp::waiting(CONFIG, &[3, 1]);
+    qp.queue.egress = Egress::Congested;
+    for _ in 0..20 {
+        assert_eq!(qp.expire(), [(0, 1, true)]);
+    }
+    assert_eq!(qp.count(Event::AckTimeout), 0);
+    qp.answer(ACK, 0);
+    assert_eq!(qp.send(), [(1, 2, true), (3, 1, true)]);
+}
+
+#[test]
+fn an_answer_to_part_of_a_faulty_burst_completes_what_came_before() {
+    let mut qp = Qp::posted(CONFIG, &[1, 4]);
+    qp.send_one(1);
+    let transmit = qp.peek(4).unwrap();
+    qp.requester.fault(&transmit, LocalProtection);
+    qp.answer(ACK, 2);
+    assert_eq!(qp.statuses(), [Success, LocalProtection]);
 }
 
 #[test]
@@ -401,7 +425,10 @@ fn an_rnr_nak_stops_sending_for_as_long_as_it_says() {
     assert_eq!(qp.timer_after(RNR_WAIT - 1), Wake::At(RNR_WAIT));
     assert_eq!(qp.send(), []);
     assert_eq!(qp.timer_after(1), Wake::Now);
-    assert_eq!(qp.send(), [(1, 2, true)]);
+    // One packet asks whether there is a receive now. The rest wait for its answer.
+    assert_eq!(qp.send(), [(1, 1, true)]);
+    qp.answer(ACK, 1);
+    assert_eq!(qp.send(), [(2, 1, true)]);
     assert_eq!(qp.statuses(), [Success]);
     assert_eq!(qp.count(Event::RnrNak), 1);
     assert_eq!(qp.count(Event::UnexpectedAck), 2);

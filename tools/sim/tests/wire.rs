@@ -226,6 +226,8 @@ fn opcodes_that_we_lack_are_requests_or_drops() {
 #[test]
 fn impossible_packets_are_malformed() {
     let malformed = Err(ParseError::Malformed);
+    // Whatever its opcode, an overlong packet is not worth a pass of the CRC.
+    assert_eq!(parse_changed("read", 8192, &[]), malformed);
     for len in 0..36 {
         assert_eq!(parse_changed("request-11", len, &[]), malformed, "{len}");
     }

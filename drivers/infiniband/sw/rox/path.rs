@@ -54,6 +54,7 @@ use rdma::{
     span::Span, //
 };
 use roce::{
+    requester::Egress,
     wire::{
         self,
         icrc, //
@@ -108,10 +109,8 @@ impl Ends {
 /// Where a connected QP's packets go. Dropping it may sleep.
 pub(crate) struct Connection {
     flow: Flow,
-    ends: Ends,
+    pub(crate) ends: Ends,
     remote_qpn: Qpn,
-    /// The remote address is one of this device's own.
-    is_local: bool,
 }
 
 impl Connection {
@@ -135,16 +134,14 @@ impl Connection {
             ttl: av.hop_limit,
         };
         let flow = Flow::open(&*source.netdev().ok_or(ENODEV)?, address)?;
-        let namespace = flow.namespace_id();
         let connection = Self {
-            flow,
             ends: Ends {
-                namespace,
+                namespace: flow.namespace_id(),
                 local,
                 remote,
             },
+            flow,
             remote_qpn,
-            is_local: (qp.device.common.addresses).belongs_to(&qp.device, namespace, remote),
         };
         Ok(Arc::new(connection, GFP_KERNEL_ACCOUNT)?)
     }
@@ -158,6 +155,10 @@ pub(crate) struct Wire {
     next_id: Cell<u16>,
     /// How many packets the last batch was allowed, to size the next one by.
     batch_limit: Cell<usize>,
+    /// Whether both ends are addresses of this device, as of that version of the address table.
+    local: Cell<Option<(u64, bool)>>,
+    /// A full queue has refused a batch.
+    refused: Cell<bool>,
 }
 
 impl Wire {
@@ -167,6 +168,8 @@ impl Wire {
             connection: None,
             next_id: Cell::new(0),
             batch_limit: Cell::new(wire::Batch::MAX_SEGMENTS),
+            local: Cell::new(None),
+            refused: Cell::new(false),
         }
     }
 
@@ -174,6 +177,7 @@ impl Wire {
     pub(crate) fn attach(&mut self, port: &Port, connection: Option<Arc<Connection>>) {
         self.port = port.clone();
         self.connection = connection;
+        self.local.set(None);
     }
 
     #[inline]
@@ -181,9 +185,14 @@ impl Wire {
         Some(self.connection.as_ref()?.remote_qpn.get())
     }
 
-    /// Returns whether requests of this QP still wait in a queue of this host.
-    pub(crate) fn is_backlogged(&self) -> bool {
-        (self.connection.as_ref()).is_some_and(|connection| connection.flow.is_backlogged())
+    /// Returns what has become of the requests sent since the last time-out.
+    pub(crate) fn egress(&self) -> Egress {
+        match self.connection.as_ref().map(|connection| &connection.flow) {
+            Some(flow) if flow.is_backlogged() => Egress::Queued,
+            // An interface that refuses packets while it has none to send is broken, not busy.
+            Some(flow) if self.refused.take() && flow.is_congested() => Egress::Congested,
+            _ => Egress::Gone,
+        }
     }
 
     #[inline]

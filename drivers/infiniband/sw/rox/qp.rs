@@ -11,7 +11,7 @@
 //! 1. [`Handle`]'s `control`.
 //! 2. The send half.
 //! 3. The receive half: the QP's own, or with a mere attempt, its peer's.
-//! 4. One of a work queue's, a CQ's, an upcall's or the address table's.
+//! 4. One of `ends`, a work queue's, a CQ's, an upcall's or the address table's.
 
 mod create;
 mod half;
@@ -41,7 +41,10 @@ use crate::{
         Keys,
         Pd, //
     },
-    path::Wire,
+    path::{
+        Ends,
+        Wire, //
+    },
     queue::{
         Mode,
         Posted,
@@ -55,9 +58,12 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            Full,
             Relaxed, //
         },
-        Arc, //
+        barrier::smp_mb,
+        Arc,
+        SpinLock, //
     },
 };
 use rdma::{
@@ -114,6 +120,9 @@ pub(crate) struct Qp {
     rq: Posted<RecvHeader>,
     /// A [`State`]. Changing it takes both halves, or either one to change it to ERR.
     state: Atomic<u32>,
+    /// The connection's addresses, for those who find a half busy and so cannot ask it.
+    #[pin]
+    ends: SpinLock<Option<Ends>>,
 
     pub(crate) number: u32,
     pub(crate) kind: Type,
@@ -202,6 +211,13 @@ impl Qp {
             self.run_receive(bh, None);
         }
         self.run_send(bh, None);
+    }
+
+    /// Does the work that others left while [`Half::lock`] kept them out.
+    fn catch_up(&self, bh: &BhDisabled) {
+        // Pairs with leaving a note: either they saw the half idle, or we see what they left.
+        smp_mb(Full);
+        self.run(bh);
     }
 
     /// Runs the send half, which takes acknowledgements.

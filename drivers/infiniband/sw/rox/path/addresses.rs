@@ -19,7 +19,14 @@ use core::net::{
 use kernel::{
     new_spinlock_irq,
     prelude::*,
-    sync::SpinLockIrq, //
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Release, //
+        },
+        SpinLockIrq, //
+    },
 };
 use rdma::{
     net::NamespaceId,
@@ -50,11 +57,15 @@ fn identity(device: &Device) -> usize {
 pub(crate) struct Addresses {
     #[pin]
     all: SpinLockIrq<KVec<Address>>,
+    version: Atomic<u64>,
 }
 
 impl Addresses {
     pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { all <- new_spinlock_irq!(KVec::new()) })
+        pin_init!(Self {
+            all <- new_spinlock_irq!(KVec::new()),
+            version: Atomic::new(0),
+        })
     }
 
     pub(crate) fn add(&self, device: &Device, entry: &GidEntry) -> Result {
@@ -68,6 +79,7 @@ impl Addresses {
         loop {
             let mut all = self.all.lock();
             if all.len() < all.capacity() {
+                self.version.fetch_add(1, Release);
                 return all.push_within_capacity(address).map_err(|_| ENOMEM);
             }
             // Grow outside the lock, where allocating can wait for memory.
@@ -87,17 +99,21 @@ impl Addresses {
     pub(crate) fn remove(&self, device: &Device, entry: &GidEntry) {
         let removed = (identity(device), entry.port(), entry.index());
         (self.all.lock()).retain(|it| (it.device, it.port.number.into(), it.index) != removed);
+        self.version.fetch_add(1, Release);
     }
 
-    /// Returns whether a port of `device` has the address.
-    pub(super) fn belongs_to(
-        &self,
-        device: &Device,
-        namespace: NamespaceId,
-        address: Ipv4Addr,
-    ) -> bool {
+    /// Returns a number that is different after every change.
+    #[inline]
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Acquire)
+    }
+
+    /// Returns whether each of the two addresses is on a port of `device`.
+    pub(super) fn has_both(&self, device: &Device, ends: Ends) -> bool {
         let all = self.all.lock();
-        (all.iter()).any(|it| it.device == identity(device) && it.is(namespace, address))
+        [ends.local, ends.remote].into_iter().all(|address| {
+            (all.iter()).any(|it| it.device == identity(device) && it.is(ends.namespace, address))
+        })
     }
 
     /// Counts dropped packets at the port that they were for, or else at any in their namespace.

@@ -6,12 +6,14 @@
 //! no burst that refers to memory is ever queued.
 
 use super::{
+    Ends,
     Outbound,
     Unreadable,
     Wire,
     PKEY, //
 };
 use crate::{
+    device::Device,
     memory::Payload,
     qp::Qp,
     telemetry::Counter, //
@@ -39,6 +41,21 @@ pub(crate) enum Direct {
     Done(Result<Option<Ack>, Unreadable>),
 }
 
+/// Returns whether both ends are addresses of `device`. It looks only when the addresses change.
+#[inline]
+fn is_local(device: &Device, wire: &Wire, ends: Ends) -> bool {
+    let addresses = &device.common.addresses;
+    let version = addresses.version();
+    match wire.local.get() {
+        Some((known, local)) if known == version => local,
+        _ => {
+            let local = addresses.has_both(device, ends);
+            wire.local.set(Some((version, local)));
+            local
+        }
+    }
+}
+
 /// Counts packets as if they had been on a wire.
 #[inline]
 fn count_sent(wire: &Wire, packets: u32, bytes: u32) {
@@ -56,7 +73,7 @@ pub(crate) fn send_direct(
 ) -> Direct {
     let device = &qp.device;
     let Some(connection) = (wire.connection.as_ref())
-        .filter(|connection| connection.is_local && device.switches.same_device.load(Relaxed))
+        .filter(|it| device.switches.same_device.load(Relaxed) && is_local(device, wire, it.ends))
     else {
         return Direct::NotTaken;
     };

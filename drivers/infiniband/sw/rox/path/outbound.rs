@@ -236,6 +236,9 @@ impl<'a> Outbound<'a> {
         let packets = sizes.segments() as u32;
         self.wire.count_sent(packets, filling.payload_bytes);
         let sent = (filling.batch).send(sizes.bytes(), sizes.segment_size(), self.tracked);
+        if sent == Err(ENOBUFS) {
+            self.wire.refused.set(true);
+        }
         if sent.is_err() {
             self.wire.port.count(Counter::TxDropStack, packets);
         }

@@ -160,6 +160,7 @@ pub(super) fn create(
             sq,
             rq,
             state: Atomic::new(State::Reset as u32),
+            ends <- new_spinlock!(None),
             number: if init.kind == Type::Gsi { 1 } else { index },
             kind: init.kind,
             pd: *init.pd,

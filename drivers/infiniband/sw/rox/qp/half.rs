@@ -100,7 +100,7 @@ impl<T: Job> Half<T> {
         !self.backlog.is_empty()
     }
 
-    /// Waits for the runner. The caller must run the QP afterwards, for the notes left meanwhile.
+    /// Waits for the runner. The caller must call [`Qp::catch_up`] afterwards.
     pub(super) fn lock<'a>(&'a self, _bh: &'a BhDisabled) -> SpinLockGuard<'a, T> {
         self.job.lock()
     }
@@ -140,10 +140,16 @@ impl<T: Job> Half<T> {
 
     fn enqueue(&self, qp: &Qp, Arrival { datagrams, bytes }: Arrival<'_>) {
         let packets = datagrams.split(bytes.clone()).count();
-        if self.backlog.push(datagrams, bytes, BACKLOG).is_err() {
-            let addresses = &qp.device.common.addresses;
-            addresses.count_drop(Ends::of(datagrams), Counter::RxDropBacklog, packets as u32);
-        }
+        let ends = Ends::of(datagrams);
+        // Strangers must not take the room that the peer's packets need.
+        let expected = *qp.ends.lock();
+        let reason = match expected {
+            None => Counter::RxDropQpState,
+            Some(expected) if expected != ends => Counter::RxDropAddress,
+            Some(_) if self.backlog.push(datagrams, bytes, BACKLOG).is_ok() => return,
+            Some(_) => Counter::RxDropBacklog,
+        };
+        (qp.device.common.addresses).count_drop(ends, reason, packets as u32);
     }
 
     /// Runs the half, or leaves the work to whoever is running it.

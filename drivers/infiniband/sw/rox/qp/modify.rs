@@ -158,10 +158,11 @@ impl Control {
             if allowed {
                 sender.wire.attach(plan.port, connection.clone());
                 receiver.wire.attach(plan.port, connection.clone());
+                *qp.ends.lock() = connection.as_ref().map(|connection| connection.ends);
                 plan.carry_out(qp, new.state, &mut sender, &mut receiver);
             }
             drop((receiver, sender));
-            qp.run(bh);
+            qp.catch_up(bh);
             allowed.then_some(()).ok_or(EINVAL)
         })?;
         self.attributes = new;
@@ -176,7 +177,7 @@ impl Control {
             bh::without(|bh| {
                 attributes.sq_psn = qp.send.lock(bh).requester.next_psn().get();
                 attributes.rq_psn = qp.receive.lock(bh).responder.expected_psn().get();
-                qp.run(bh);
+                qp.catch_up(bh);
             });
         }
         attributes

@@ -38,6 +38,7 @@ use rdma::{
 };
 use roce::{
     requester::{
+        Egress,
         Request,
         SendQueue,
         Wake,
@@ -145,8 +146,8 @@ impl SendQueue for Queue<'_> {
         self.now_ns
     }
 
-    fn backlogged(&mut self) -> bool {
-        self.wire.is_backlogged()
+    fn egress(&mut self) -> Egress {
+        self.wire.egress()
     }
 }
 
