@@ -10,6 +10,19 @@
 FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
 FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
 
+#define MAC_A "02:00:00:00:00:0a"
+#define MAC_B "02:00:00:00:00:0b"
+
+/* Keeps ARP out of netem's way: a damaged reply would cut the link for good. */
+static void pin_neighbour(const struct host *host)
+{
+	const char *peer = host == &host_a ? host_b.addr : host_a.addr;
+
+	ns_enter(host->ns);
+	run_ip("neighbour replace %s lladdr %s dev %s", peer, host == &host_a ? MAC_B : MAC_A,
+	       host->netdev);
+}
+
 /* Replacing a qdisc with one of its own kind would keep its options. */
 static void set_qdisc(const struct host *host, const char *qdisc)
 {
@@ -116,6 +129,7 @@ TEST_F(pair, link_goes_down_and_up)
 	EXPECT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_TX_DROP_NO_ROUTE)));
 
 	run_ip("link set %s up", host_a.netdev);
+	pin_neighbour(&host_a);
 	EXPECT_TRUE(raises(self->port_a, IBV_EVENT_PORT_ACTIVE, NULL));
 	ASSERT_TRUE(succeeds(&pair->a, 1));
 	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, 5000));
@@ -140,8 +154,18 @@ TEST_F(pair, silent_peer)
 	run_ip("neighbour delete %s dev veth_a", host_b.addr);
 	ASSERT_EQ(0, post(self->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
 	EXPECT_TRUE(completes(self->a, 1, IBV_WC_RETRY_EXC_ERR));
-
-	set_qdisc(&host_b, "pfifo");
+	pin_neighbour(&host_a);
 }
 
-TEST_MAIN(bed_create)
+static void setup(void)
+{
+	bed_create_hosts();
+	run_ip("link set %s address " MAC_A, host_a.netdev);
+	pin_neighbour(&host_a);
+	ns_enter(host_b.ns);
+	run_ip("link set %s address " MAC_B, host_b.netdev);
+	pin_neighbour(&host_b);
+	bed_create_devices("");
+}
+
+TEST_MAIN(setup)
