@@ -93,6 +93,7 @@ $(obj)/$(rdma_bindings): $(src)/$(helpers).c FORCE
 $(obj)/$(abi_bindings): private bindgen_flags = \
 	--allowlist-file '.*/rox-abi\.h' \
 	--allowlist-type ib_uverbs_wr_opcode --no-default rox_counter_desc \
+	--opaque-type rox_send_args \
 	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
 $(obj)/$(abi_bindings): $(src)/include/uapi/rdma/rox-abi.h FORCE
 	$(call if_changed_dep,bindgen)

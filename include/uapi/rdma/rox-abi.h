@@ -141,7 +141,7 @@ struct rox_ring_desc {
  * @comp_mask: No bit is defined
  * @mapping: Holds both rings
  * @sq: The ring of struct rox_send_wqe
- * @rq: The ring of struct rox_recv_wqe
+ * @rq: The ring of struct rox_recv_wqe, or all zero if the QP has an SRQ
  * @caps: enum rox_qp_caps
  * @reserved: Zero
  */
@@ -168,15 +168,95 @@ enum rox_send_flags {
 };
 
 /**
+ * struct rox_av - Where datagrams go. Creating an address handle returns one.
+ * @dgid: The destination
+ * @flow: The traffic class in bits 20 to 27, and the flow label below it
+ * @sgid_index: The source's entry in the port's GID table
+ * @port_num: The port
+ * @hop_limit: The IP time to live
+ */
+struct rox_av {
+	__u8 dgid[16];
+	__u32 flow;
+	__u16 sgid_index;
+	__u8 port_num;
+	__u8 hop_limit;
+};
+
+#define ROX_AV_CLASS_SHIFT 20
+
+/**
+ * struct rox_datagram_args - Of every request to a UD QP
+ * @av: From the address handle
+ * @remote_qpn: The destination QP
+ * @remote_qkey: Its Q_Key. With the top bit set, the sending QP's is used.
+ */
+struct rox_datagram_args {
+	struct rox_av av;
+	__u32 remote_qpn;
+	__u32 remote_qkey;
+};
+
+/**
+ * struct rox_atomic_args - Of the two atomics and the atomic WRITE
+ * @compare_add: What to compare with, or to add
+ * @swap: What to store. For an atomic WRITE, the bytes as they will be stored.
+ * @reserved: Zero
+ */
+struct rox_atomic_args {
+	__aligned_u64 compare_add;
+	__aligned_u64 swap;
+	__aligned_u64 reserved[2];
+};
+
+/**
+ * struct rox_flush_args - Of a FLUSH
+ * @length: Of the range
+ * @placement: As enum ibv_placement_type
+ * @selectivity: As enum ibv_selectivity_level
+ * @reserved: Zero
+ */
+struct rox_flush_args {
+	__aligned_u64 length;
+	__u32 placement;
+	__u32 selectivity;
+	__aligned_u64 reserved[2];
+};
+
+/**
+ * struct rox_bind_args - Of binding a memory window
+ * @length: Of the window. Zero unbinds one of type 1.
+ * @lkey: Of the region
+ * @access: enum ib_uverbs_access_flags
+ * @reserved: Zero
+ */
+struct rox_bind_args {
+	__aligned_u64 length;
+	__u32 lkey;
+	__u32 access;
+	__aligned_u64 reserved[2];
+};
+
+/* The further arguments of a send request. Those with none leave it zero. */
+union rox_send_args {
+	struct rox_datagram_args datagram;
+	struct rox_atomic_args atomic;
+	struct rox_flush_args flush;
+	struct rox_bind_args bind;
+};
+
+/**
  * struct rox_send_wqe - The start of a send ring's entry
  * @wr_id: Returned in the completion
  * @opcode: enum ib_uverbs_wr_opcode
  * @flags: enum rox_send_flags
  * @count: How many struct rox_sge follow, or with ROX_SEND_INLINE, bytes
  * @imm_data: For the opcodes with an immediate
- * @remote_addr: For WRITEs
- * @rkey: For WRITEs
- * @reserved: Zero. Room for the arguments of other opcodes.
+ * @remote_addr: Where a WRITE, READ, atomic or FLUSH acts, or a window begins
+ * @rkey: The key for those four, the key to invalidate, or a window's new key.
+ *        The upper 24 bits of that name the window, and never change.
+ * @reserved: Zero
+ * @args: What else the request needs
  */
 struct rox_send_wqe {
 	__aligned_u64 wr_id;
@@ -186,7 +266,8 @@ struct rox_send_wqe {
 	__be32 imm_data;
 	__aligned_u64 remote_addr;
 	__u32 rkey;
-	__u32 reserved[9];
+	__u32 reserved;
+	union rox_send_args args;
 };
 
 /**
@@ -201,13 +282,42 @@ struct rox_recv_wqe {
 	__u32 reserved;
 };
 
+/**
+ * struct rox_create_ah_resp - Response to creating an address handle
+ * @comp_mask: No bit is defined
+ * @av: To copy into requests
+ */
+struct rox_create_ah_resp {
+	__aligned_u64 comp_mask;
+	struct rox_av av;
+};
+
+/* Shared receive queues */
+
+/**
+ * struct rox_create_srq_resp - Response to creating or resizing an SRQ
+ * @comp_mask: No bit is defined
+ * @mapping: Holds the ring
+ * @ring: The ring of struct rox_recv_wqe. It never needs a doorbell.
+ *
+ * A resize moves the entries and both indices, unchanged, to the new ring. Keep
+ * off the old one from the command on, unless that fails.
+ */
+struct rox_create_srq_resp {
+	__aligned_u64 comp_mask;
+	struct rox_mapping mapping;
+	struct rox_ring_desc ring;
+};
+
 /* Completion queues */
 
 /**
- * struct rox_create_cq_resp - Response to creating a CQ
+ * struct rox_create_cq_resp - Response to creating or resizing a CQ
  * @comp_mask: No bit is defined
  * @mapping: Holds the ring
  * @ring: The ring of struct rox_cqe
+ *
+ * A resize works as an SRQ's does.
  */
 struct rox_create_cq_resp {
 	__aligned_u64 comp_mask;
@@ -221,10 +331,24 @@ enum rox_cqe_opcode {
 	ROX_CQE_SEND_IMM = 2,
 	ROX_CQE_WRITE = 3,
 	ROX_CQE_WRITE_IMM = 4,
+	ROX_CQE_READ = 5,
+	ROX_CQE_COMPARE_SWAP = 6,
+	ROX_CQE_FETCH_ADD = 7,
+	ROX_CQE_ATOMIC_WRITE = 8,
+	ROX_CQE_FLUSH = 9,
+	ROX_CQE_BIND_MW = 10,
+	ROX_CQE_LOCAL_INV = 11,
+	/* Only kernel users can post this. */
+	ROX_CQE_REG_MR = 12,
 	ROX_CQE_RECV = 128,
 	ROX_CQE_RECV_IMM = 129,
 	ROX_CQE_RECV_INV = 130,
 	ROX_CQE_RECV_WRITE_IMM = 131,
+};
+
+enum rox_cqe_flags {
+	/* The receive begins with 40 bytes of network header. */
+	ROX_CQE_WITH_GRH = 1 << 0,
 };
 
 /**
@@ -238,8 +362,8 @@ enum rox_cqe_opcode {
  * @opcode: enum rox_cqe_opcode
  * @status: As enum ibv_wc_status
  * @port_num: The local port
- * @reserved0: Zero
- * @reserved1: Zero
+ * @flags: enum rox_cqe_flags
+ * @reserved: Zero
  */
 struct rox_cqe {
 	__aligned_u64 wr_id;
@@ -251,8 +375,8 @@ struct rox_cqe {
 	__u8 opcode;
 	__u8 status;
 	__u8 port_num;
-	__u8 reserved0;
-	__u32 reserved1[7];
+	__u8 flags;
+	__u32 reserved[7];
 };
 
 /* Counters */
@@ -318,6 +442,15 @@ enum rox_counter {
 	ROX_COUNTER_TX_DROP_NO_MEMORY = 35,
 	ROX_COUNTER_TX_DROP_STACK = 36,
 	ROX_COUNTER_CQ_DROP_OVERRUN = 37,
+	ROX_COUNTER_RX_READ_REQUESTS = 38,
+	ROX_COUNTER_RX_ATOMIC_REQUESTS = 39,
+	ROX_COUNTER_RX_FLUSH_REQUESTS = 40,
+	ROX_COUNTER_IMPLIED_NAK_SEQ_ERR = 41,
+	ROX_COUNTER_TX_MULTICAST_PKTS = 42,
+	ROX_COUNTER_RX_MULTICAST_PKTS = 43,
+	ROX_COUNTER_RX_DROP_QKEY = 44,
+	ROX_COUNTER_RX_DROP_INVALID_REQUEST = 45,
+	ROX_COUNTER_PAGE_FAULTS = 46,
 };
 
 /**

@@ -108,7 +108,7 @@ impl Header for SendHeader {
             solicited: flags & abi::ROX_SEND_SOLICITED != 0,
         };
 
-        let trailer = if flags & !KNOWN_FLAGS != 0 || wqe.reserved.iter().any(|word| *word != 0) {
+        let trailer = if flags & !KNOWN_FLAGS != 0 || wqe.reserved != 0 {
             None
         } else if flags & abi::ROX_SEND_INLINE != 0 {
             Some(Trailer::Inline(wqe.count.into()))

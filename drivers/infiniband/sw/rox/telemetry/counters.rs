@@ -75,6 +75,15 @@ counters! {
     TxDropNoMemory: tx_drop_no_memory in PACKETS,
     TxDropStack: tx_drop_stack in PACKETS,
     CqDropOverrun: cq_drop_overrun in EVENTS,
+    RxReadRequests: rx_read_requests in MESSAGES,
+    RxAtomicRequests: rx_atomic_requests in MESSAGES,
+    RxFlushRequests: rx_flush_requests in MESSAGES,
+    ImpliedNakSeqErr: implied_nak_seq_err in EVENTS,
+    TxMulticastPkts: tx_multicast_pkts in PACKETS,
+    RxMulticastPkts: rx_multicast_pkts in PACKETS,
+    RxDropQkey: rx_drop_qkey in PACKETS,
+    RxDropInvalidRequest: rx_drop_invalid_request in PACKETS,
+    PageFaults: page_faults in EVENTS,
 }
 
 /// How many counters a set has.

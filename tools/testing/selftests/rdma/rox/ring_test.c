@@ -30,8 +30,8 @@ TEST_F(pair, entries_follow_the_abi)
 	EXPECT_EQ(ROX_CQE_RECV_IMM, cqe->opcode);
 	EXPECT_EQ(self->a->qp->qp_num, cqe->src_qp);
 	EXPECT_EQ(1, cqe->port_num);
-	EXPECT_EQ(0, cqe->reserved0);
-	EXPECT_TRUE(all_zero(cqe->reserved1, sizeof(cqe->reserved1)));
+	EXPECT_EQ(0, cqe->flags);
+	EXPECT_TRUE(all_zero(cqe->reserved, sizeof(cqe->reserved)));
 }
 
 TEST_F(pair, flags_follow_the_state)
@@ -60,8 +60,8 @@ TEST_F(pair, bad_send_entries)
 		{ .opcode = IB_UVERBS_WR_SEND, .count = MAX_SGE + 1 },
 		{ .opcode = IB_UVERBS_WR_SEND, .count = MAX_INLINE + 1, .flags = ROX_SEND_INLINE },
 		{ .opcode = IB_UVERBS_WR_SEND, .flags = 0x80 },
-		{ .opcode = IB_UVERBS_WR_SEND, .reserved[0] = 1 },
-		{ .opcode = IB_UVERBS_WR_SEND, .reserved[8] = 1 },
+		{ .opcode = IB_UVERBS_WR_SEND, .reserved = 1 },
+		{ .opcode = IB_UVERBS_WR_SEND, .args.atomic.reserved[1] = 1 },
 	};
 
 	for_each(entry, entries) {
