@@ -76,6 +76,29 @@ impl GidEntry {
     }
 }
 
+/// The part of a driver's device that has to do with its ports and their netdevs.
+pub trait Ports {
+    /// The size of each port's GID table.
+    const GIDS_PER_PORT: u16;
+    /// The longest message in bytes.
+    const MAX_MESSAGE_SIZE: u32;
+    /// The counters that each port has.
+    const PORT_COUNTERS: &'static [CounterName];
+
+    /// Is called when the device has its name, before it has users, and again if it moves to
+    /// another namespace. An error removes the device.
+    fn enable(&self, name: &CStr) -> Result;
+
+    /// Is called when a port gains an address, possibly under the RTNL.
+    fn add_gid(&self, entry: &GidEntry) -> Result;
+
+    /// Is called when a port loses an address, possibly under the RTNL.
+    fn del_gid(&self, entry: &GidEntry);
+
+    /// Reads the counter that has `index` in [`Self::PORT_COUNTERS`].
+    fn port_counter(&self, port: u32, index: usize) -> u64;
+}
+
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.query_port = Some(query::<T>);
     ops.get_port_immutable = Some(immutable::<T>);

@@ -8,6 +8,7 @@
 #include "debugfs.c"
 #include "memory.c"
 #include "netdev.c"
+#include "port.c"
 #include "skb.c"
 #include "sync.c"
 #include "time.c"

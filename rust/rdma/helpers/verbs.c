@@ -1,10 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 
-#include <linux/ethtool.h>
-#include <net/addrconf.h>
-#include <rdma/ib_addr.h>
-#include <rdma/ib_cache.h>
-#include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_netlink.h>
@@ -18,68 +13,6 @@ bool rdma_helper_ib_device_try_get(struct ib_device *device)
 void rdma_helper_ib_mark_name_assigned_by_user(struct ib_device *device)
 {
 	ib_mark_name_assigned_by_user(device);
-}
-
-__be64 rdma_helper_netdev_guid(const struct net_device *ndev)
-{
-	__be64 guid;
-
-	addrconf_addr_eui48((u8 *)&guid, ndev->dev_addr);
-	return guid;
-}
-
-static bool netdev_has_speed(struct net_device *ndev)
-{
-	struct ethtool_link_ksettings settings;
-	bool known;
-
-	rtnl_lock();
-	known = ndev->reg_state == NETREG_REGISTERED &&
-		!__ethtool_get_link_ksettings(ndev, &settings);
-	rtnl_unlock();
-	return known;
-}
-
-int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
-				  struct ib_port_attr *attr)
-{
-	struct net_device *ndev = ib_device_get_netdev(device, port);
-	int err = 0;
-
-	if (!ndev)
-		return -ENODEV;
-
-	attr->state = ib_get_curr_port_state(ndev);
-	if (attr->state == IB_PORT_ACTIVE)
-		attr->phys_state = IB_PORT_PHYS_STATE_LINK_UP;
-	else if (netif_running(ndev))
-		attr->phys_state = IB_PORT_PHYS_STATE_POLLING;
-	else
-		attr->phys_state = IB_PORT_PHYS_STATE_DISABLED;
-
-	attr->phys_mtu = READ_ONCE(ndev->mtu);
-	attr->active_mtu = iboe_get_mtu(attr->phys_mtu) ?: IB_MTU_256;
-
-	/* The core logs a line at each query of a netdev that has no speed. */
-	attr->active_speed = IB_SPEED_SDR;
-	attr->active_width = IB_WIDTH_1X;
-	if (netdev_has_speed(ndev))
-		err = ib_get_eth_speed(device, port, &attr->active_speed,
-				       &attr->active_width);
-
-	dev_put(ndev);
-	return err;
-}
-
-/* Returns the GID's netdev with a reference, or NULL once it has none. */
-struct net_device *rdma_helper_gid_get_netdev(const struct ib_gid_attr *attr)
-{
-	struct net_device *ndev;
-
-	guard(rcu)();
-	ndev = rcu_dereference(attr->ndev);
-	dev_hold(ndev);
-	return ndev;
 }
 
 u16 rdma_helper_rdma_get_udp_sport(u32 flow_label, u32 lqpn, u32 rqpn)

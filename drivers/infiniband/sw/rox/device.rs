@@ -9,19 +9,13 @@ use crate::{
         Settings,
         Switches, //
     },
-    context::Context,
-    cq,
     driver::{
         Common,
         Driver, //
     },
     limits,
-    memory::{
-        self,
-        Region, //
-    },
+    memory::Region,
     path::Inbound,
-    qp,
     telemetry::{
         self,
         ClockPage,
@@ -41,7 +35,6 @@ use kernel::{
 };
 use rdma::{
     debugfs::Dir,
-    device::Attributes,
     net::{
         Listener,
         NetDevice, //
@@ -145,44 +138,10 @@ impl Rox {
     }
 }
 
-impl rdma::device::Driver for Rox {
-    type Module = crate::LocalModule;
-    type Context = Context;
-    type Pd = memory::Pd;
-    type Cq = cq::Handle;
-    type Qp = qp::Handle;
-    type Mr = memory::Mr;
-    type Counters = telemetry::Items;
-
-    const ID: u32 = abi::ROX_DRIVER_ID;
-    const ABI_VERSION: u32 = abi::ROX_ABI_VERSION;
-    const DESCRIPTION: &'static CStr = c"rox";
+impl rdma::port::Ports for Rox {
     const GIDS_PER_PORT: u16 = limits::GIDS_PER_PORT;
     const MAX_MESSAGE_SIZE: u32 = roce::MAX_MESSAGE;
     const PORT_COUNTERS: &'static [CounterName] = telemetry::COUNTER_NAMES;
-
-    fn attributes(&self) -> Attributes {
-        // Only memory limits these.
-        const UNCOUNTED: u32 = i32::MAX as u32;
-        Attributes {
-            // The OUI that stands for none.
-            vendor_id: 0xff_ffff,
-            vendor_part_id: 0,
-            max_qp: limits::count(&limits::QP_NUMBERS),
-            max_qp_wr: limits::QP_REQUESTS,
-            max_sge: limits::SGES,
-            max_rd_atomic: limits::RD_ATOMICS.into(),
-            max_cq: UNCOUNTED,
-            max_cqe: limits::CQ_ENTRIES,
-            max_mr: limits::count(&limits::KEY_INDICES),
-            max_mr_size: u64::MAX,
-            max_pd: UNCOUNTED,
-            // 134 ms: an ACK waits for whatever else the host is doing.
-            ack_delay: 15,
-            core_clock_khz: self.device.clock.settings().khz.into(),
-            timestamp_mask: self.device.clock.settings().mask(),
-        }
-    }
 
     fn enable(&self, name: &CStr) -> Result {
         if self.debugfs.as_ref().is_none() {

@@ -15,6 +15,7 @@
 )]
 
 mod abi;
+mod capabilities;
 mod config;
 mod context;
 mod cq;

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a device tells the RDMA core that it can make.
+
+use crate::{
+    abi,
+    context::Context,
+    cq,
+    device::Rox,
+    limits,
+    memory,
+    qp,
+    telemetry, //
+};
+use kernel::prelude::*;
+use rdma::device::Attributes;
+
+impl rdma::device::Driver for Rox {
+    type Module = crate::LocalModule;
+    type Context = Context;
+    type Pd = memory::Pd;
+    type Cq = cq::Handle;
+    type Qp = qp::Handle;
+    type Mr = memory::Mr;
+    type Counters = telemetry::Items;
+
+    const ID: u32 = abi::ROX_DRIVER_ID;
+    const ABI_VERSION: u32 = abi::ROX_ABI_VERSION;
+    const DESCRIPTION: &'static CStr = c"rox";
+
+    fn attributes(&self) -> Attributes {
+        // Only memory limits these.
+        const UNCOUNTED: u32 = i32::MAX as u32;
+        Attributes {
+            // The OUI that stands for none.
+            vendor_id: 0xff_ffff,
+            vendor_part_id: 0,
+            max_qp: limits::count(&limits::QP_NUMBERS),
+            max_qp_wr: limits::QP_REQUESTS,
+            max_sge: limits::SGES,
+            max_rd_atomic: limits::RD_ATOMICS.into(),
+            max_cq: UNCOUNTED,
+            max_cqe: limits::CQ_ENTRIES,
+            max_mr: limits::count(&limits::KEY_INDICES),
+            max_mr_size: u64::MAX,
+            max_pd: UNCOUNTED,
+            // 134 ms: an ACK waits for whatever else the host is doing.
+            ack_delay: 15,
+            core_clock_khz: self.device.clock.settings().khz.into(),
+            timestamp_mask: self.device.clock.settings().mask(),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a device can make, and how many.
+
+use super::data;
+use crate::{
+    bindings,
+    context,
+    counters,
+    cq,
+    mr,
+    pd,
+    port,
+    qp,
+    udata, //
+};
+use kernel::{
+    error::from_result,
+    module::ModuleMetadata,
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// A device's identity and limits.
+pub struct Attributes {
+    /// The vendor's OUI.
+    pub vendor_id: u32,
+    /// The vendor's number for the model.
+    pub vendor_part_id: u32,
+    /// QPs.
+    pub max_qp: u32,
+    /// Requests in one work queue.
+    pub max_qp_wr: u32,
+    /// Pieces in one request.
+    pub max_sge: u32,
+    /// READs and atomics in flight on one QP, in each direction.
+    pub max_rd_atomic: u32,
+    /// CQs.
+    pub max_cq: u32,
+    /// Completions in one CQ.
+    pub max_cqe: u32,
+    /// Memory regions.
+    pub max_mr: u32,
+    /// Bytes in one region.
+    pub max_mr_size: u64,
+    /// Protection domains.
+    pub max_pd: u32,
+    /// The longest time before an ACK is sent, encoded as a QP's time-out is.
+    pub ack_delay: u8,
+    /// The rate of the clock that stamps completions, in kHz.
+    pub core_clock_khz: u64,
+    /// The bits that this clock has.
+    pub timestamp_mask: u64,
+}
+
+/// A driver's data for one device, which also names the types of all that the device makes.
+///
+/// The data is dropped when the device has been removed, after all its objects.
+pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
+    /// The module that the driver is in.
+    type Module: ModuleMetadata;
+    /// The data for a context.
+    type Context: context::Context<Self>;
+    /// The data for a protection domain.
+    type Pd: pd::ProtectionDomain<Self>;
+    /// The data for a CQ.
+    type Cq: cq::CompletionQueue<Self>;
+    /// The data for a QP.
+    type Qp: qp::QueuePair<Self>;
+    /// The data for a memory region.
+    type Mr: mr::MemoryRegion<Self>;
+    /// The data for a counters object.
+    type Counters: counters::Counters<Self>;
+
+    /// The driver's own `enum rdma_driver_id`.
+    const ID: u32;
+    /// The version of its user ABI.
+    const ABI_VERSION: u32;
+    /// The node description of its devices.
+    const DESCRIPTION: &'static CStr;
+
+    /// Returns the device's identity and limits.
+    fn attributes(&self) -> Attributes;
+}
+
+pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
+    let mut ops = KBox::new(bindings::ib_device_ops::default(), GFP_KERNEL)?;
+    ops.owner = kernel::module::this_module::<T::Module>().as_ptr().cast();
+    ops.driver_id = T::ID;
+    ops.uverbs_abi_ver = T::ABI_VERSION;
+    ops.set_uverbs_robust_udata(1);
+    ops.query_device = Some(query::<T>);
+    port::install::<T>(&mut ops);
+    context::install::<T>(&mut ops);
+    pd::install::<T>(&mut ops);
+    cq::install::<T>(&mut ops);
+    qp::install::<T>(&mut ops);
+    mr::install::<T>(&mut ops);
+    counters::install::<T>(&mut ops);
+    Ok(ops)
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn query<T: Driver>(
+    device: *mut bindings::ib_device,
+    attr: *mut bindings::ib_device_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The core passes null or valid udata.
+        unsafe { udata::expect_none(udata) }?;
+        // SAFETY: The device is registered or being registered, and its GUID does not change.
+        let (ours, guid) = unsafe { (data::<T>(device).attributes(), (*device).node_guid) };
+        let attributes = bindings::ib_device_attr {
+            sys_image_guid: guid,
+            vendor_id: ours.vendor_id,
+            vendor_part_id: ours.vendor_part_id,
+            device_cap_flags: (bindings::IB_DEVICE_RC_RNR_NAK_GEN
+                | bindings::IB_DEVICE_SYS_IMAGE_GUID
+                | bindings::IB_DEVICE_PORT_ACTIVE_EVENT) as u64,
+            kernel_cap_flags: bindings::IBK_ALLOW_USER_UNREG.into(),
+            page_size_cap: !(PAGE_SIZE as u64 - 1),
+            max_qp: ours.max_qp,
+            max_qp_wr: ours.max_qp_wr,
+            max_send_sge: ours.max_sge,
+            max_recv_sge: ours.max_sge,
+            max_sge_rd: ours.max_sge,
+            max_qp_rd_atom: ours.max_rd_atomic,
+            max_qp_init_rd_atom: ours.max_rd_atomic,
+            max_res_rd_atom: ours
+                .max_rd_atomic
+                .saturating_mul(ours.max_qp)
+                .min(i32::MAX as u32),
+            max_cq: ours.max_cq,
+            max_cqe: ours.max_cqe,
+            max_mr: ours.max_mr,
+            max_mr_size: ours.max_mr_size,
+            max_pd: ours.max_pd,
+            max_pkeys: 1,
+            local_ca_ack_delay: ours.ack_delay,
+            hca_core_clock: ours.core_clock_khz,
+            timestamp_mask: ours.timestamp_mask,
+            ..Default::default()
+        };
+        // SAFETY: The output is valid for writes.
+        unsafe { attr.write(attributes) };
+        Ok(0)
+    })
+}
