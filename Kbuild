@@ -92,8 +92,8 @@ $(obj)/$(rdma_bindings): $(src)/$(helpers).c FORCE
 
 $(obj)/$(abi_bindings): private bindgen_flags = \
 	--allowlist-file '.*/rox-abi\.h' \
-	--allowlist-type ib_uverbs_wr_opcode --no-default rox_counter_desc \
-	--opaque-type rox_send_args \
+	--allowlist-type ib_uverbs_wr_opcode --no-default 'rox_(counter_desc|send_wqe)' \
+	--blocklist-type rox_send_args \
 	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
 $(obj)/$(abi_bindings): $(src)/include/uapi/rdma/rox-abi.h FORCE
 	$(call if_changed_dep,bindgen)

@@ -4,7 +4,8 @@
 
 use crate::{
     Mtu,
-    Psn, //
+    Psn,
+    Qpn, //
 };
 
 /// The longest message, in bytes.
@@ -13,6 +14,20 @@ pub const MAX_MESSAGE: u32 = 1 << 31;
 /// Immediate data, in the order of the wire: the bytes of a `__be32`.
 pub type Immediate = [u8; 4];
 
+/// The bytes that an atomic operation acts on, and their alignment.
+pub const ATOMIC_LEN: u32 = 8;
+
+/// A QP's transport service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+}
+
 /// What a message asks of the responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -20,8 +35,58 @@ pub enum Operation {
     Send,
     /// Write to the memory that a [`Reth`] names.
     Write,
-    /// An RC request with this opcode, which is reserved or not implemented.
+    /// Return that memory.
+    Read,
+    /// Change that memory, which is one word, in one step.
+    Atomic(Atomic),
+    /// Answer once earlier writes to that memory have got far enough.
+    Flush(Flush),
+    /// An RC request with this opcode, which is reserved or malformed.
     Unsupported(u8),
+}
+
+impl Operation {
+    /// Tells whether it is completed by a [`Response`](crate::Response), and never by an ACK.
+    #[inline]
+    pub const fn has_response(&self) -> bool {
+        matches!(self, Self::Read | Self::Atomic(_) | Self::Flush(_))
+    }
+}
+
+/// What an atomic operation does to its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Returns it, and replaces it if it is as expected.
+    CompareSwap {
+        /// The expected value.
+        compare: u64,
+        /// The new one.
+        swap: u64,
+    },
+    /// Returns it, and adds this.
+    FetchAdd(u64),
+    /// Stores these bytes.
+    Write([u8; ATOMIC_LEN as usize]),
+}
+
+/// The arguments of a FLUSH.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    /// The writes must be visible to everybody.
+    pub global: bool,
+    /// They must survive a loss of power.
+    pub persistent: bool,
+    /// It covers the key's whole region, whatever the address and length.
+    pub whole_region: bool,
+}
+
+/// What a datagram has in place of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deth {
+    /// The key that the destination QP must have.
+    pub qkey: u32,
+    /// The QP that sent it.
+    pub source: Qpn,
 }
 
 /// The remote memory of a whole message.
@@ -37,9 +102,12 @@ pub struct Reth {
 
 /// One or more consecutive packets of one message.
 ///
-/// Every packet but the last carries `mtu` bytes, so `length` says how many there are.
+/// Every packet but the last carries `mtu` bytes, so `length` says how many there are. An operation
+/// that has a response is one packet with no payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Burst {
+    /// The sender's service.
+    pub service: Service,
     /// What the message does.
     pub operation: Operation,
     /// The first packet's PSN.
@@ -56,10 +124,12 @@ pub struct Burst {
     pub solicited: bool,
     /// The last packet asks for an acknowledgement.
     pub ack_request: bool,
-    /// Where a WRITE goes. Ignored unless `first`.
+    /// The remote memory of anything but a SEND. Ignored unless `first`.
     pub reth: Reth,
     /// The message's immediate. Ignored unless `last`.
     pub immediate: Option<Immediate>,
+    /// The key that a SEND without an immediate invalidates. Ignored unless `last`.
+    pub invalidate: Option<u32>,
 }
 
 impl Burst {
@@ -69,10 +139,19 @@ impl Burst {
         self.mtu.packets(self.length)
     }
 
-    /// Returns the PSN after the last packet's.
+    /// Counts the PSNs that it uses. A READ has one for each packet of its response.
+    #[inline]
+    pub(crate) const fn psn_count(&self, path_mtu: Mtu) -> u32 {
+        match self.operation {
+            Operation::Read => path_mtu.packets(self.reth.length),
+            _ => self.packet_count(),
+        }
+    }
+
+    /// Returns the PSN after the last that it uses.
     #[inline]
     pub const fn end(&self) -> Psn {
-        self.psn.plus(self.packet_count())
+        self.psn.plus(self.psn_count(self.mtu))
     }
 
     /// Yields each packet as a burst of one, after the offset of its payload in this burst's.
@@ -83,7 +162,7 @@ impl Burst {
 
     /// Returns at most `count` packets from packet `start` on. That must be at least one.
     #[inline]
-    pub(crate) fn slice(&self, start: u32, count: u32) -> Self {
+    pub fn slice(&self, start: u32, count: u32) -> Self {
         let rest = self.length.saturating_sub(self.mtu.span(start));
         let length = rest.min(self.mtu.span(count));
         let to_end = length == rest;
@@ -96,6 +175,7 @@ impl Burst {
             solicited: self.solicited && to_end,
             ack_request: self.ack_request && to_end,
             immediate: self.immediate.filter(|_| last),
+            invalidate: self.invalidate.filter(|_| last),
             ..*self
         }
     }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RoCEv2 transport: wire formats and the reliable connection's state machines.
+//! The RoCEv2 transport: wire formats, and the state machines of RC, UC and UD.
 //!
 //! Nothing here does I/O, reads a clock, locks or allocates. Queues, memory, time and the CRC come
 //! in through traits, so that the kernel and the simulator in `tools/sim` run the same code.
 //!
-//! A [`Requester`] cuts work requests into [`Burst`]s, and a [`Responder`] executes them and
-//! answers with [`Ack`]s. A driver may hand both over as they are, or send them through [`wire`] a
-//! packet at a time, with the same effect. Time is in nanoseconds, on any monotonic clock.
+//! A [`Requester`] cuts work requests into [`Burst`]s. A [`Responder`] executes them, and on a
+//! reliable connection answers with [`Ack`]s and [`Response`]s. A driver may hand these over as
+//! they are, or send them through [`wire`] a packet at a time, with the same effect. Time is in
+//! nanoseconds, on any monotonic clock.
 //!
 //! `Documentation/infiniband/rox/transport.rst` has the rules and the table of errors.
 
@@ -33,13 +34,19 @@ pub use crate::{
     ack::{
         Ack,
         Nak,
+        Response,
         Syndrome, //
     },
     burst::{
+        Atomic,
         Burst,
+        Deth,
+        Flush,
         Immediate,
         Operation,
         Reth,
+        Service,
+        ATOMIC_LEN,
         MAX_MESSAGE, //
     },
     number::{
@@ -51,6 +58,7 @@ pub use crate::{
     report::{
         AsyncEvent,
         Event,
+        PlaceError,
         Status, //
     },
     requester::Requester,

@@ -51,6 +51,12 @@ impl Psn {
 pub struct Qpn(pub(crate) u32);
 
 impl Qpn {
+    /// Each port's QP for management datagrams.
+    pub const GSI: Self = Self(1);
+
+    /// The destination of every multicast datagram.
+    pub const MULTICAST: Self = Self(MASK_24);
+
     /// Accepts a value that fits in 24 bits.
     #[inline]
     pub const fn new(value: u32) -> Option<Self> {

@@ -8,7 +8,8 @@
 pub enum Status {
     /// It was carried out.
     Success = 0,
-    /// The message is too long for the transport, or for the receive.
+    /// The message is too long for the transport, or for the receive, or a buffer or a response is
+    /// of the wrong size.
     LocalLength = 1,
     /// The work request is malformed, or the device could not carry it out.
     LocalQpOperation = 2,
@@ -16,6 +17,10 @@ pub enum Status {
     LocalProtection = 4,
     /// The QP failed before the request was done.
     Flushed = 5,
+    /// A key could not be bound, registered or invalidated.
+    MemoryManagement = 6,
+    /// The answer was of the wrong kind for the request.
+    BadResponse = 7,
     /// The WRITE with immediate that consumed this receive was denied access.
     LocalAccess = 8,
     /// The responder found the request invalid.
@@ -50,6 +55,12 @@ pub enum Event {
     WriteReceived,
     /// `rx_write_imm_requests`: those of the WRITEs that had an immediate.
     WriteImmReceived,
+    /// `rx_read_requests`: READs executed.
+    ReadReceived,
+    /// `rx_atomic_requests`: atomics executed, atomic WRITEs included.
+    AtomicReceived,
+    /// `rx_flush_requests`: FLUSHes executed.
+    FlushReceived,
     /// `tx_retransmitted_pkts`: request packets sent again.
     Retransmitted,
     /// `duplicate_request`: request packets that had been executed before.
@@ -60,12 +71,29 @@ pub enum Event {
     OutOfBuffer,
     /// `packet_seq_err`: sequence NAKs received within the retry limit.
     SequenceNak,
+    /// `implied_nak_seq_err`: answers that showed a response to be lost, within the retry limit.
+    ImpliedNak,
     /// `rnr_nak_retry_err`: RNR NAKs received within the retry limit.
     RnrNak,
     /// `local_ack_timeout_err`: time-outs within the retry limit.
     AckTimeout,
-    /// `rx_drop_unexpected_ack`: ACKs and NAKs that were stale, repeated or for nothing sent.
+    /// `rx_drop_unexpected_ack`: answers that were stale, repeated or for nothing sent.
     UnexpectedAck,
     /// `resp_remote_access_errors`: requests that the responder denied access.
     AccessDenied,
+    /// `rx_drop_invalid_request`: UC packets dropped for what would fail an RC QP.
+    InvalidDropped,
+}
+
+/// Why memory was not reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlaceError {
+    /// The sender's memory cannot be read. Only what came by no wire can have this.
+    Source,
+    /// The target's key does not allow it.
+    Destination,
+    /// The device could not do it, through no fault of either key.
+    Device,
+    /// It cannot be done yet, as when a page is absent. The driver will offer the packets again.
+    Later,
 }

@@ -1,66 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sending half of a reliable connection.
+//! The sending half of a QP.
 //!
 //! One run of the send half goes like this:
 //!
-//! 1. Pass each acknowledgement that has arrived to [`Requester::acknowledge`].
+//! 1. Pass each answer that has arrived to [`Requester::acknowledge`] or [`Requester::respond`].
 //! 2. While [`Requester::peek`] offers a burst, send it and call [`Requester::sent`]. An answer to
-//!    it goes to `acknowledge` after that.
+//!    it is passed in after that. If there is a [`Requester::local_request`] instead, carry it out,
+//!    call [`Requester::executed`], and go on.
 //! 3. Call [`Requester::poll_timer`], and arrange the run that it asks for.
-//! 4. If [`Requester::is_failed`], move the QP to ERR and then call [`Requester::flush`].
+//! 4. If [`Requester::is_failed`], move the QP to ERR or SQE and then call [`Requester::flush`].
 //!
-//! Only `flush` completes a request in error, so whoever polls one finds the QP in ERR.
+//! Only `flush` completes a request in error, so whoever polls one finds the QP in that state.
 
+mod answers;
+mod request;
+mod timer;
+
+pub use self::{
+    answers::{
+        Deferred,
+        ResponseSink, //
+    },
+    request::{
+        Request,
+        Verb, //
+    },
+    timer::{
+        Egress,
+        Wake, //
+    }, //
+};
+
+use self::timer::Timer;
 use crate::{
-    Ack,
     AckTimeout,
     Burst,
     Event,
-    Immediate,
     Mtu,
-    Nak,
-    Operation,
     Psn,
-    Reth,
-    RnrTimer,
-    Status,
-    Syndrome,
-    MAX_MESSAGE, //
+    Service,
+    Status, //
 };
 
 /// Every so many packets of a message, one asks for an acknowledgement and ends its burst.
 pub const ACK_INTERVAL: u32 = 64;
-
-/// The `rnr_retry` that never runs out.
-const RNR_RETRY_FOR_EVER: u8 = 7;
-
-/// What the transport needs to know of a send work request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request {
-    /// What it does.
-    pub verb: Verb,
-    /// The message's length.
-    pub length: u32,
-    /// The immediate, if it has one.
-    pub immediate: Option<Immediate>,
-    /// It asks for a solicited event. A WRITE without an immediate cannot.
-    pub solicited: bool,
-}
-
-/// The operation of a [`Request`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    /// A SEND.
-    Send,
-    /// An RDMA WRITE.
-    Write {
-        /// The remote address.
-        address: u64,
-        /// The remote key.
-        rkey: u32,
-    },
-}
 
 /// The driver's side of a [`Requester`].
 pub trait SendQueue {
@@ -83,21 +67,11 @@ pub trait SendQueue {
     fn egress(&mut self) -> Egress;
 }
 
-/// How far unacknowledged packets have got.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Egress {
-    /// They have left this host, or it has no way to send them.
-    #[default]
-    Gone,
-    /// Some still wait in one of its queues.
-    Queued,
-    /// A queue of this host had no room for some, and is busy sending others.
-    Congested,
-}
-
 /// The attributes of a QP in RTS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
+    /// The QP's service. Only RC uses the fields after `mtu`.
+    pub service: Service,
     /// The first PSN to send.
     pub psn: Psn,
     /// The path MTU.
@@ -108,7 +82,9 @@ pub struct Config {
     pub retry_count: u8,
     /// How often to retry after RNR NAKs without progress. 7 means for ever.
     pub rnr_retry: u8,
-    /// The most unacknowledged packets, from 1 to [`Psn::HALF`].
+    /// The most requests that wait for a [`Response`](crate::Response).
+    pub max_rd_atomic: u8,
+    /// The most unacknowledged packets, from 1 to [`Psn::HALF`]. A READ may end beyond it.
     pub window: u32,
 }
 
@@ -121,18 +97,6 @@ pub struct Transmit {
     pub offset: u32,
     /// The packets.
     pub burst: Burst,
-}
-
-/// When the timer needs the next run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub enum Wake {
-    /// It needs none. A run that comes anyway is harmless.
-    Never,
-    /// At once: it has expired, and there is something to send again or to flush.
-    Now,
-    /// At this time, or soon after.
-    At(u64),
 }
 
 /// A place in the stream of packets.
@@ -168,23 +132,12 @@ enum State {
     Failed(Status),
 }
 
-/// The one timer. Only [`Requester::poll_timer`] reads the clock, so it is what sets deadlines.
-#[derive(Clone, Copy, Debug)]
-enum Timer {
-    Stopped,
-    /// An acknowledgement is due by then.
-    Ack(u64),
-    /// An RNR wait is about to start.
-    RnrStart(RnrTimer),
-    /// Nothing may be sent until then.
-    Rnr(u64),
-}
-
 /// The state of a QP's send half. It keeps nothing for each request.
 ///
 /// # Invariants
 ///
-/// In PSN order, `acked <= asked <= next <= frontier <= acked + config.window`.
+/// - In PSN order, `acked <= asked <= next <= frontier <= acked + Psn::HALF`.
+/// - `acked` is never at a local request that has been carried out.
 #[derive(Clone, Debug)]
 pub struct Requester {
     state: State,
@@ -197,12 +150,20 @@ pub struct Requester {
     next: Cursor,
     /// The first PSN that was never sent.
     frontier: Psn,
+    /// The first request that was never begun.
+    fresh: u32,
+    /// The requests from `acked` to `next` that wait for a response.
+    responses_due: u8,
+    /// `next` is at a local request, whose turn has come.
+    local_due: bool,
+    /// The QP is in SQD.
+    draining: bool,
     /// The first request that cannot be sent. The QP fails when it becomes the oldest.
     fault: Option<(u32, Status)>,
     timer: Timer,
     retries_left: u8,
     rnr_retries_left: u8,
-    /// A sequence NAK for `acked` has been obeyed. A responder sends one, so another is a copy.
+    /// A loss at `acked` has been acted on, so further signs of it are stale.
     went_back: bool,
     /// More than one packet would probably be dropped, so until there is progress only one is sent.
     probing: bool,
@@ -212,11 +173,13 @@ impl Requester {
     /// Makes the requester of a QP in RESET, whose first request will have this index.
     pub fn new(index: u32) -> Self {
         let config = Config {
+            service: Service::Rc,
             psn: Psn::default(),
             mtu: Mtu::MAX,
             timeout: AckTimeout::default(),
             retry_count: 0,
             rnr_retry: 0,
+            max_rd_atomic: 0,
             window: 1,
         };
         Self::with(State::Idle, index, config)
@@ -236,6 +199,10 @@ impl Requester {
             asked: psn,
             next: start,
             frontier: psn,
+            fresh: index,
+            responses_due: 0,
+            local_due: false,
+            draining: false,
             fault: None,
             timer: Timer::Stopped,
             retries_left: config.retry_count,
@@ -253,6 +220,42 @@ impl Requester {
         }
     }
 
+    /// Takes over the time-out, the retry counts and `max_rd_atomic`, which SQD can change.
+    pub fn reconfigure(&mut self, new: Config) {
+        self.config = Config {
+            timeout: new.timeout,
+            retry_count: new.retry_count,
+            rnr_retry: new.rnr_retry,
+            max_rd_atomic: new.max_rd_atomic,
+            ..self.config
+        };
+        self.retries_left = new.retry_count;
+        self.rnr_retries_left = new.rnr_retry;
+    }
+
+    /// Enters or leaves SQD, in which requests that have begun go on and no other begins.
+    pub fn set_draining(&mut self, draining: bool) {
+        self.draining = draining;
+        self.local_due = false;
+    }
+
+    /// Tells whether every request that has begun has completed.
+    #[inline]
+    pub fn is_drained(&self) -> bool {
+        self.acked.index == self.fresh
+    }
+
+    /// Returns from SQE to RTS, with the first request that [`Requester::flush`] has not completed.
+    pub fn recover(&mut self) {
+        if self.is_failed() && self.config.service != Service::Rc {
+            let config = Config {
+                psn: self.frontier,
+                ..self.config
+            };
+            *self = Self::with(State::Running, self.acked.index, config);
+        }
+    }
+
     /// Returns the first PSN that has never been sent.
     #[inline]
     pub fn next_psn(&self) -> Psn {
@@ -265,35 +268,40 @@ impl Requester {
     /// bad request may fail the requester.
     #[inline]
     pub fn peek(&mut self, queue: &mut impl SendQueue, limit: u32) -> Option<Transmit> {
-        let Cursor { index, packet, psn } = self.next;
         let window = if self.probing { 1 } else { self.config.window };
-        let room = window.saturating_sub(psn.since(self.acked.psn));
+        let in_flight = self.next.psn.since(self.acked.psn);
+        let room = window.saturating_sub(in_flight);
+        self.local_due = false;
         if self.state != State::Running
             || matches!(self.timer, Timer::RnrStart(_) | Timer::Rnr(_))
-            || self.fault.is_some_and(|(faulty, _)| faulty == index)
             || room.min(limit) == 0
         {
             return None;
         }
-        let request = match queue.request(index)? {
-            Ok(request) if request.length <= MAX_MESSAGE => request,
-            bad => {
-                self.stop_at(index, bad.err().unwrap_or(Status::LocalLength));
-                return None;
-            }
-        };
+        let request = self.next_request(queue)?;
+        let Cursor { index, packet, psn } = self.next;
+        let rest = request.rest(&self.config, psn, packet)?;
 
-        let message = self.message(&request);
-        let rest = message.packet_count().wrapping_sub(packet);
-        let to_ack = rest.min(ACK_INTERVAL.wrapping_sub(packet % ACK_INTERVAL));
-        // A burst cut to fit the window draws an ACK that opens it by as little, and the cuts add
-        // up until every burst is one packet. So wait for room, if an ACK is due to make some.
-        if to_ack > room && self.asked != self.acked.psn {
+        if request.fence && self.responses_due != 0 {
             return None;
         }
-        let to_ack = to_ack.min(room);
-        let mut burst = message.slice(packet, to_ack.min(limit));
-        burst.ack_request = to_ack <= limit;
+        let burst = if rest.operation.has_response() {
+            let fits = rest.psn_count(rest.mtu) <= Psn::HALF.wrapping_sub(in_flight);
+            (fits && self.responses_due < self.config.max_rd_atomic).then_some(rest)?
+        } else {
+            let to_ack = ACK_INTERVAL.wrapping_sub(packet % ACK_INTERVAL);
+            let to_ack = to_ack.min(rest.packet_count());
+            // A burst cut to fit the window draws an ACK that opens it by as little, and the cuts
+            // add up until every burst is one packet. So wait for room, if an ACK is due.
+            if to_ack > room && self.asked != self.acked.psn {
+                return None;
+            }
+            let to_ack = to_ack.min(room);
+            Burst {
+                ack_request: rest.ack_request && to_ack <= limit,
+                ..rest.slice(0, to_ack.min(limit))
+            }
+        };
         Some(Transmit {
             index,
             offset: self.config.mtu.span(packet),
@@ -301,34 +309,49 @@ impl Requester {
         })
     }
 
-    /// Describes all the packets of `request`, which `next` is in.
+    /// Returns the request at `next`, if that is good and has something to send.
     #[inline]
-    fn message(&self, request: &Request) -> Burst {
-        let length = request.length;
-        let (operation, reth) = match request.verb {
-            Verb::Send => (Operation::Send, Reth::default()),
-            Verb::Write { address, rkey } => (
-                Operation::Write,
-                Reth {
-                    address,
-                    rkey,
-                    length,
-                },
-            ),
-        };
-        let takes_receive = operation == Operation::Send || request.immediate.is_some();
-        Burst {
-            operation,
-            psn: self.next.psn.minus(self.next.packet),
-            length,
-            mtu: self.config.mtu,
-            first: true,
-            last: true,
-            solicited: request.solicited && takes_receive,
-            ack_request: true,
-            reth,
-            immediate: request.immediate,
+    fn next_request(&mut self, queue: &mut impl SendQueue) -> Option<Request> {
+        loop {
+            let index = self.next.index;
+            if self.fault.is_some_and(|(faulty, _)| faulty == index)
+                || (self.draining && index == self.fresh)
+            {
+                return None;
+            }
+            match queue.request(index)?.and_then(|it| it.check(&self.config)) {
+                Err(status) => {
+                    self.stop_at(index, status);
+                    return None;
+                }
+                Ok(request) if request.verb != Verb::Local => return Some(request),
+                Ok(request) if index == self.fresh => {
+                    self.local_due = !request.fence || index == self.acked.index;
+                    return None;
+                }
+                // It was carried out before going back.
+                Ok(_) => self.next.advance(0, true),
+            }
         }
+    }
+
+    /// Returns the index of the [`Verb::Local`] request at which [`Requester::peek`] just stopped.
+    #[inline]
+    pub fn local_request(&self) -> Option<u32> {
+        self.local_due.then_some(self.next.index)
+    }
+
+    /// Records how that request ended. It completes once all earlier ones have.
+    pub fn executed(&mut self, queue: &mut impl SendQueue, result: Result<(), Status>) {
+        if !core::mem::take(&mut self.local_due) || self.state != State::Running {
+            return;
+        }
+        if let Err(status) = result {
+            return self.stop_at(self.next.index, status);
+        }
+        self.next.advance(0, true);
+        self.fresh = self.next.index;
+        self.retire_local(queue);
     }
 
     /// Tells whether `transmit` still starts at the next packet to send.
@@ -337,26 +360,36 @@ impl Requester {
         self.state == State::Running && transmit.burst.psn == self.next.psn
     }
 
-    /// Records that the burst from the last [`Requester::peek`] has left.
+    /// Records that the burst from the last [`Requester::peek`] has left, or a slice of its start.
     ///
     /// Call this too for a burst that was dropped for want of a route or of memory: the timer
-    /// then retries it, and gives up in the end.
+    /// then retries it, and gives up in the end. On an unreliable service, this completes it.
     #[inline]
     pub fn sent(&mut self, queue: &mut impl SendQueue, transmit: &Transmit) {
         if !self.is_next(transmit) {
             return;
         }
-        let packets = transmit.burst.packet_count();
-        let repeated = self.frontier.since(self.next.psn).min(packets);
+        let burst = &transmit.burst;
+        let psns = burst.psn_count(self.config.mtu);
+        let repeated = self.frontier.since(self.next.psn).min(psns);
         if repeated != 0 {
-            queue.count(Event::Retransmitted, repeated);
+            queue.count(Event::Retransmitted, repeated.min(burst.packet_count()));
         }
-        self.next.advance(packets, transmit.burst.last);
-        if repeated < packets {
+        if transmit.index == self.fresh {
+            self.fresh = self.fresh.wrapping_add(1);
+        }
+        self.next.advance(psns, burst.last);
+        if repeated < psns {
             self.frontier = self.next.psn;
         }
-        if transmit.burst.ack_request {
+        if burst.operation.has_response() {
+            self.responses_due = self.responses_due.wrapping_add(1);
+        }
+        if burst.ack_request {
             self.asked = self.next.psn;
+        }
+        if self.config.service != Service::Rc {
+            self.retire(queue, psns);
         }
     }
 
@@ -368,6 +401,9 @@ impl Requester {
             // Its first packets may have left, and the answer to them may be the only one to come.
             if self.frontier.since(self.next.psn) < transmit.burst.packet_count() {
                 self.frontier = transmit.burst.end();
+            }
+            if transmit.index == self.fresh {
+                self.fresh = self.fresh.wrapping_add(1);
             }
             self.stop_at(transmit.index, status);
         }
@@ -387,161 +423,6 @@ impl Requester {
             }
             _ => {}
         }
-    }
-
-    /// Handles an ACK or a NAK, and completes the requests that it acknowledges.
-    pub fn acknowledge(&mut self, queue: &mut impl SendQueue, ack: &Ack) {
-        let before = ack.psn.since(self.acked.psn);
-        if self.state != State::Running || before >= self.frontier.since(self.acked.psn) {
-            return queue.count(Event::UnexpectedAck, 1);
-        }
-
-        let executed = before.wrapping_add((ack.syndrome == Syndrome::Ack).into());
-        if executed != 0 {
-            self.retire(queue, executed);
-            if self.state != State::Running {
-                return;
-            }
-        }
-
-        // Such a NAK answers a packet from before going back, so it has been obeyed already.
-        let stale = executed == 0 && self.next.psn == self.acked.psn;
-        let status = match ack.syndrome {
-            Syndrome::Ack => return,
-            Syndrome::Rnr(_) if stale => return queue.count(Event::UnexpectedAck, 1),
-            Syndrome::Rnr(wait) => return self.wait_for_receive(queue, wait),
-            Syndrome::Nak(Nak::Sequence) if stale || self.went_back => {
-                return queue.count(Event::UnexpectedAck, 1)
-            }
-            Syndrome::Nak(Nak::Sequence) => {
-                self.went_back = true;
-                return self.retry(queue, Event::SequenceNak);
-            }
-            Syndrome::Nak(Nak::InvalidRequest) => Status::RemoteInvalidRequest,
-            Syndrome::Nak(Nak::RemoteAccess) => Status::RemoteAccess,
-            Syndrome::Nak(Nak::RemoteOperation) => Status::RemoteOperation,
-        };
-        self.state = State::Failed(status);
-    }
-
-    /// Moves `acked` on by that many sent packets.
-    fn retire(&mut self, queue: &mut impl SendQueue, packets: u32) {
-        let from = self.acked.psn;
-        let mut left = packets;
-        while left != 0 && self.state == State::Running {
-            let Some(Ok(request)) = queue.request(self.acked.index) else {
-                // The queue has changed its answer for a request that was sent.
-                self.state = State::Failed(Status::LocalQpOperation);
-                return;
-            };
-            let total = self.config.mtu.packets(request.length);
-            let rest = total.saturating_sub(self.acked.packet);
-            let step = left.min(rest);
-            left = left.wrapping_sub(step);
-            self.acked.advance(step, step == rest);
-            if step == rest {
-                queue.complete(Status::Success);
-                self.fail_if_at_fault();
-            }
-        }
-
-        // After going back, an acknowledgement can overtake what has been sent again.
-        if self.next.psn.since(from) < packets {
-            self.next = self.acked;
-        }
-        if self.asked.since(from) < packets {
-            self.asked = self.acked.psn;
-        }
-        self.timer = Timer::Stopped;
-        self.retries_left = self.config.retry_count;
-        self.rnr_retries_left = self.config.rnr_retry;
-        self.went_back = false;
-        self.probing = false;
-    }
-
-    /// Sends everything again from the oldest unacknowledged packet.
-    fn go_back(&mut self, timer: Timer) {
-        self.next = self.acked;
-        self.asked = self.acked.psn;
-        self.timer = timer;
-    }
-
-    /// Goes back at the cost of a retry, or fails if none is left.
-    fn retry(&mut self, queue: &mut impl SendQueue, cause: Event) {
-        let Some(left) = self.retries_left.checked_sub(1) else {
-            self.state = State::Failed(Status::RetryExceeded);
-            return;
-        };
-        self.retries_left = left;
-        queue.count(cause, 1);
-        self.go_back(Timer::Stopped);
-    }
-
-    /// Obeys an RNR NAK.
-    fn wait_for_receive(&mut self, queue: &mut impl SendQueue, wait: RnrTimer) {
-        if self.config.rnr_retry != RNR_RETRY_FOR_EVER {
-            let Some(left) = self.rnr_retries_left.checked_sub(1) else {
-                self.state = State::Failed(Status::RnrRetryExceeded);
-                return;
-            };
-            self.rnr_retries_left = left;
-        }
-        // The peer is alive. Without this, rare losses would add up during a long wait.
-        self.retries_left = self.config.retry_count;
-        queue.count(Event::RnrNak, 1);
-        self.probing = true;
-        self.go_back(Timer::RnrStart(wait));
-    }
-
-    /// Starts the timer or handles its expiry. Call this at the end of every run.
-    ///
-    /// The timer runs during an RNR wait, and while an acknowledgement has been asked for and has
-    /// not come. At any other time this reads no clock.
-    #[inline]
-    pub fn poll_timer(&mut self, queue: &mut impl SendQueue) -> Wake {
-        if self.state != State::Running {
-            return Wake::Never;
-        }
-        match (self.timer, self.config.timeout.nanoseconds()) {
-            (Timer::RnrStart(wait), _) => {
-                let deadline = queue.now().saturating_add(wait.nanoseconds());
-                self.timer = Timer::Rnr(deadline);
-                Wake::At(deadline)
-            }
-            (Timer::Rnr(deadline), _) if queue.now() < deadline => Wake::At(deadline),
-            (Timer::Rnr(_), _) => {
-                self.timer = Timer::Stopped;
-                Wake::Now
-            }
-            (_, Some(timeout)) if self.asked != self.acked.psn => self.await_ack(queue, timeout),
-            _ => Wake::Never,
-        }
-    }
-
-    /// Runs the timer for an acknowledgement.
-    fn await_ack(&mut self, queue: &mut impl SendQueue, timeout: u64) -> Wake {
-        let now = queue.now();
-        if let Timer::Ack(deadline) = self.timer {
-            if now < deadline {
-                return Wake::At(deadline);
-            }
-            // A packet that has not left this host says nothing about the peer, and uses no retry.
-            match queue.egress() {
-                Egress::Queued => {}
-                Egress::Congested => {
-                    self.probing = true;
-                    self.go_back(Timer::Stopped);
-                    return Wake::Now;
-                }
-                Egress::Gone => {
-                    self.retry(queue, Event::AckTimeout);
-                    return Wake::Now;
-                }
-            }
-        }
-        let deadline = now.saturating_add(timeout);
-        self.timer = Timer::Ack(deadline);
-        Wake::At(deadline)
     }
 
     /// Fails the requester from outside, in any state. An earlier failure keeps its status.

@@ -1,34 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receiving half of a reliable connection.
+//! The receiving half of a QP.
 //!
 //! One run of the receive half goes like this:
 //!
 //! 1. Pass each burst to [`Responder::receive`], and raise the events in its [`Outcome`].
-//! 2. If [`Responder::is_failed`], move the QP to ERR and then call [`Responder::flush`].
-//! 3. Send what [`Responder::take_ack`] returns, even after a failure.
+//! 2. While [`Responder::peek`] offers a response, send it and call [`Responder::sent`].
+//! 3. If [`Responder::is_failed`], move the QP to ERR and then call [`Responder::flush`].
+//! 4. Send what [`Responder::take_ack`] returns.
 //!
-//! Only `flush` completes a receive in error, so whoever polls one finds the QP in ERR.
+//! A responder that has failed still answers, up to its NAK. Only `flush` completes a receive in
+//! error, so whoever polls one finds the QP in ERR.
 
+mod execute;
 mod reply;
+mod resources;
 
-use self::reply::Reply;
+pub use self::resources::{
+    Answer,
+    Resource, //
+};
+
+use self::{
+    execute::{
+        Error,
+        Message,
+        Refusal, //
+    },
+    reply::Reply,
+    resources::Resources, //
+};
 use crate::{
-    number::MASK_24,
     Ack,
     AsyncEvent,
+    Atomic,
     Burst,
     Event,
+    Flush,
     Immediate,
     Mtu,
     Nak,
     Operation,
+    PlaceError,
     Psn,
     Reth,
     RnrTimer,
-    Status,
-    MAX_MESSAGE, //
+    Service,
+    Status, //
 };
+use core::ops::DerefMut;
+
+/// The bytes of network header at the start of every UD receive.
+pub const GRH_LEN: u32 = 40;
 
 /// The driver's side of a [`Responder`], apart from memory.
 pub trait ReceiveQueue {
@@ -46,14 +69,46 @@ pub trait ReceiveQueue {
 
 /// A [`ReceiveQueue`] together with one burst's payload, and the memory that it may go to.
 pub trait Sink: ReceiveQueue {
-    /// Tells whether the key allows a remote write to the whole range, which is not empty.
-    fn check_write(&mut self, reth: &Reth) -> bool;
+    /// Tells whether the key gives that right to the whole range, which only a FLUSH can have empty.
+    fn check(&mut self, reth: &Reth, right: Right) -> bool;
 
     /// Copies `length` bytes, never zero, from `offset` in the burst's payload to `target`.
     ///
     /// It may have copied some when it fails. Unless the source was at fault, the same bytes are
     /// then offered again a packet at a time, to find the packet that fails.
     fn place(&mut self, offset: u32, length: u32, target: Target) -> Result<(), PlaceError>;
+
+    /// Changes an aligned word, if the key allows that, and returns what it held.
+    fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError>;
+
+    /// Invalidates a key, so that nothing uses it once this has succeeded.
+    fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError>;
+}
+
+/// What a request wants of a range of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    /// To write it.
+    Write,
+    /// To read it.
+    Read,
+    /// To flush it. Granting this carries it out.
+    Flush(Flush),
+}
+
+/// What a QP's access flags let its peer do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rights {
+    /// WRITEs, atomic ones included.
+    pub write: bool,
+    /// READs.
+    pub read: bool,
+    /// Compare-and-swap and fetch-and-add.
+    pub atomic: bool,
+    /// FLUSHes for visibility.
+    pub flush_global: bool,
+    /// FLUSHes for persistence.
+    pub flush_persistent: bool,
 }
 
 /// Where payload goes.
@@ -64,24 +119,13 @@ pub enum Target {
         /// The bytes of the receive before it.
         offset: u32,
     },
-    /// Into a range that [`Sink::check_write`] allowed. The key may have gone since.
+    /// Into a range that [`Sink::check`] allowed. The key may have gone since.
     Memory {
         /// The first byte's address.
         address: u64,
         /// The remote key.
         rkey: u32,
     },
-}
-
-/// Why payload was not placed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlaceError {
-    /// The sender's memory cannot be read. Only a burst that came by no wire can have this.
-    Source,
-    /// The target's key does not allow it.
-    Destination,
-    /// The device could not do it, through no fault of either key.
-    Device,
 }
 
 /// The end of a receive.
@@ -91,10 +135,12 @@ pub struct Completion {
     pub status: Status,
     /// What consumed it.
     pub kind: Kind,
-    /// The message's length.
+    /// The message's length, with the network header of a datagram.
     pub byte_len: u32,
     /// The message's immediate.
     pub immediate: Option<Immediate>,
+    /// The key that the message invalidated.
+    pub invalidated: Option<u32>,
     /// The sender asked for a solicited event.
     pub solicited: bool,
 }
@@ -111,14 +157,16 @@ pub enum Kind {
 /// The attributes of a QP in RTR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
+    /// The QP's service.
+    pub service: Service,
     /// The first PSN to expect.
     pub psn: Psn,
     /// The path MTU.
     pub mtu: Mtu,
     /// The wait that an RNR NAK asks for.
     pub min_rnr_timer: RnrTimer,
-    /// The QP's access flags allow remote writes.
-    pub remote_write: bool,
+    /// What the peer may do.
+    pub rights: Rights,
 }
 
 /// What the driver must act on after a burst.
@@ -127,57 +175,13 @@ pub struct Config {
 pub struct Outcome {
     /// This was the first request to arrive. A QP in RTR raises `IB_EVENT_COMM_EST`.
     pub first_request: bool,
+    /// Only this many packets were handled, and the rest are to be offered again: after
+    /// [`PlaceError::Later`], or once the responses that are owed have been sent.
+    pub stalled: Option<u32>,
     /// Placing failed with [`PlaceError::Source`]. Those packets and the rest never arrived.
     pub source_fault: bool,
     /// The burst failed the responder, and no completion will say so.
     pub event: Option<AsyncEvent>,
-}
-
-/// A message in progress.
-#[derive(Clone, Copy, Debug)]
-struct Message {
-    operation: Operation,
-    reth: Reth,
-    /// The bytes placed so far.
-    placed: u32,
-}
-
-/// The errors that fail a responder.
-#[derive(Clone, Copy, Debug)]
-enum Error {
-    /// An opcode or a length that is not allowed.
-    Invalid,
-    /// A SEND that is longer than its receive.
-    TooLong,
-    /// A WRITE that its key does not allow.
-    Access,
-    /// A failure of this side's own.
-    Local(Status),
-}
-
-impl Error {
-    /// Returns the NAK, the status of a receive that is in use, and the event if none is.
-    fn effects(self) -> (Nak, Status, AsyncEvent) {
-        let invalid = |status| (Nak::InvalidRequest, status, AsyncEvent::InvalidRequest);
-        match self {
-            Self::Invalid => invalid(Status::RemoteInvalidRequest),
-            Self::TooLong => invalid(Status::LocalLength),
-            Self::Access => (
-                Nak::RemoteAccess,
-                Status::LocalAccess,
-                AsyncEvent::AccessError,
-            ),
-            Self::Local(status) => (Nak::RemoteOperation, status, AsyncEvent::Fatal),
-        }
-    }
-}
-
-/// Why packets that were in sequence were not executed.
-#[derive(Clone, Copy, Debug)]
-enum Refusal {
-    NotReady,
-    Source,
-    Fatal { error: Error, uses_receive: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,9 +193,9 @@ enum State {
     Failed(Status),
 }
 
-/// The state of a QP's receive half.
+/// The state of a QP's receive half. `S` holds a [`Resource`] for each of `max_dest_rd_atomic`.
 #[derive(Clone, Debug)]
-pub struct Responder {
+pub struct Responder<S> {
     state: State,
     /// Its `psn` is the one expected next.
     config: Config,
@@ -200,51 +204,45 @@ pub struct Responder {
     /// What [`ReceiveQueue::take_receive`] said of the current receive.
     receive: Option<Result<u32, Status>>,
     reply: Reply,
+    resources: Resources<S>,
     /// A request has arrived.
     established: bool,
 }
 
-impl Default for Responder {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Responder {
+impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     /// Makes the responder of a QP in RESET.
-    pub fn new() -> Self {
+    pub fn new(resources: S) -> Self {
         Self {
             state: State::Idle,
             config: Config {
+                service: Service::Rc,
                 psn: Psn::default(),
                 mtu: Mtu::MAX,
                 min_rnr_timer: RnrTimer::default(),
-                remote_write: false,
+                rights: Rights::default(),
             },
             msn: 0,
             message: None,
             receive: None,
             reply: Reply::default(),
+            resources: Resources::new(resources),
             established: false,
         }
     }
 
-    /// Enters RTR. Does nothing if the responder has started or failed before.
-    pub fn start(&mut self, config: Config) {
+    /// Enters RTR. If that has happened, takes over only `min_rnr_timer` and `rights`.
+    pub fn configure(&mut self, config: Config) {
         if self.state == State::Idle {
             self.state = State::Running;
             self.config = config;
         }
+        self.config.min_rnr_timer = config.min_rnr_timer;
+        self.config.rights = config.rights;
     }
 
-    /// Changes the wait that later RNR NAKs ask for.
-    pub fn set_min_rnr_timer(&mut self, timer: RnrTimer) {
-        self.config.min_rnr_timer = timer;
-    }
-
-    /// Allows or forbids remote writes, from the next packet on.
-    pub fn set_remote_write(&mut self, allowed: bool) {
-        self.config.remote_write = allowed;
+    /// Changes `max_dest_rd_atomic`. The latest requests that fit are remembered.
+    pub fn set_resources(&mut self, resources: S) {
+        self.resources.move_to(resources);
     }
 
     /// Returns the PSN that is expected next.
@@ -259,7 +257,9 @@ impl Responder {
         self.state == State::Running
     }
 
-    /// Handles a burst, with exactly the effect of its packets one at a time.
+    /// Handles a burst of this QP's service, with exactly the effect of its packets one at a time.
+    ///
+    /// The sink's payload for a datagram begins with [`GRH_LEN`] bytes of network header.
     pub fn receive(&mut self, sink: &mut impl Sink, burst: &Burst) -> Outcome {
         let mut outcome = Outcome::default();
         let total = burst.packet_count();
@@ -268,36 +268,52 @@ impl Responder {
         let mut most = total;
 
         while done < total && self.is_running() {
+            if self.config.service != Service::Rc && burst.first && done == 0 {
+                // Whatever was lost before it, a new message is good. It reuses the receive.
+                (self.config.psn, self.message) = (burst.psn, None);
+            }
             let piece = self.next_piece(burst, done, most);
             let mut packets = piece.packet_count();
             let ahead = piece.psn.since(self.config.psn);
-            if ahead >= Psn::HALF {
-                sink.count(Event::DuplicateRequest, packets);
-                self.reply.acknowledge();
-            } else if ahead != 0 {
-                sink.count(Event::OutOfSequence, packets);
-                self.reply.out_of_sequence(ahead.wrapping_add(packets));
-            } else {
-                match self.execute(sink, &piece, burst.mtu.span(done)) {
-                    Ok(()) => {}
-                    Err(Refusal::NotReady) => {
-                        packets = 1;
-                        sink.count(Event::OutOfBuffer, 1);
-                        self.reply.not_ready(self.config.min_rnr_timer);
-                    }
-                    Err(Refusal::Source) => {
-                        outcome.source_fault = true;
-                        break;
-                    }
-                    Err(Refusal::Fatal { .. }) if packets > 1 => {
-                        most = 1;
-                        continue;
-                    }
-                    Err(Refusal::Fatal {
-                        error,
-                        uses_receive,
-                    }) => outcome.event = self.reject(sink, error, uses_receive),
+            if self.config.service != Service::Rc {
+                if ahead != 0 || (self.message.is_none() && !piece.first) {
+                    sink.count(Event::OutOfSequence, packets);
+                    self.message = None;
+                    done = done.wrapping_add(packets);
+                    continue;
                 }
+            } else if ahead != 0 {
+                self.out_of_order(sink, &piece, ahead);
+                done = done.wrapping_add(packets);
+                continue;
+            }
+
+            match self.execute(sink, &piece, burst.mtu.span(done)) {
+                Ok(()) => {}
+                Err(Refusal::NotReady) => {
+                    packets = 1;
+                    sink.count(Event::OutOfBuffer, 1);
+                    match self.config.service {
+                        Service::Rc => self.reply.not_ready(self.config.min_rnr_timer),
+                        _ => self.message = None,
+                    }
+                }
+                Err(Refusal::Later) => {
+                    outcome.stalled = Some(done);
+                    break;
+                }
+                Err(Refusal::Source) => {
+                    outcome.source_fault = true;
+                    break;
+                }
+                Err(Refusal::Fatal { .. }) if packets > 1 => {
+                    most = 1;
+                    continue;
+                }
+                Err(Refusal::Fatal {
+                    error,
+                    uses_receive,
+                }) => outcome.event = self.reject(sink, error, uses_receive),
             }
             done = done.wrapping_add(packets);
         }
@@ -314,7 +330,7 @@ impl Responder {
         let rest = burst.packet_count().wrapping_sub(start);
         let count = match psn.since(self.config.psn) {
             // Only the last packet of a WRITE with immediate needs the receive.
-            0 if burst.operation == Operation::Write && needs_receive(burst) => {
+            0 if burst.operation == Operation::Write && execute::needs_receive(burst) => {
                 rest.wrapping_sub(1).max(1)
             }
             0 => rest,
@@ -324,136 +340,22 @@ impl Responder {
         burst.slice(start, count.min(most))
     }
 
-    /// Executes packets that are in sequence, whose payload is at `offset` in the sink's.
-    ///
-    /// A refusal changes nothing here, except that a receive may have become the current one.
-    #[inline]
-    fn execute(&mut self, sink: &mut impl Sink, piece: &Burst, offset: u32) -> Result<(), Refusal> {
-        let mut message = self.admit(piece).ok_or(Refusal::Fatal {
-            error: Error::Invalid,
-            uses_receive: self.message.is_some_and(|m| m.operation == Operation::Send),
-        })?;
-        let uses_receive = needs_receive(piece);
-        let fatal = |error| Refusal::Fatal {
-            error,
-            uses_receive,
-        };
-
-        let capacity = if uses_receive {
-            self.receive = self.receive.or_else(|| sink.take_receive());
-            let receive = self.receive.ok_or(Refusal::NotReady)?;
-            receive.map_err(|status| fatal(Error::Local(status)))?
-        } else {
-            0
-        };
-
-        let end = message.placed.saturating_add(piece.length);
-        let (target, bad_key) = if piece.operation == Operation::Send {
-            if end > capacity.min(MAX_MESSAGE) {
-                return Err(fatal(Error::TooLong));
-            }
-            let offset = message.placed;
-            (
-                Target::Receive { offset },
-                Error::Local(Status::LocalProtection),
-            )
-        } else {
-            let reth = &message.reth;
-            if piece.first && reth.length != 0 && !sink.check_write(reth) {
-                return Err(fatal(Error::Access));
-            }
-            let address = reth.address.wrapping_add(message.placed.into());
-            let rkey = reth.rkey;
-            (Target::Memory { address, rkey }, Error::Access)
-        };
-        if piece.length != 0 {
-            sink.place(offset, piece.length, target)
-                .map_err(|error| match error {
-                    PlaceError::Source => Refusal::Source,
-                    PlaceError::Destination => fatal(bad_key),
-                    PlaceError::Device => fatal(Error::Local(Status::LocalQpOperation)),
-                })?;
+    /// Handles RC packets that are `ahead` of the expected one, or behind it.
+    fn out_of_order(&mut self, queue: &mut impl ReceiveQueue, piece: &Burst, ahead: u32) {
+        if ahead < Psn::HALF {
+            queue.count(Event::OutOfSequence, piece.packet_count());
+            let reach = ahead.wrapping_add(piece.psn_count(self.config.mtu));
+            return self.reply.out_of_sequence(reach);
         }
-
-        message.placed = end;
-        self.message = (!piece.last).then_some(message);
-        self.config.psn = piece.end();
-        self.reply.executed(piece.packet_count());
-        if piece.ack_request {
+        queue.count(Event::DuplicateRequest, piece.packet_count());
+        if !piece.operation.has_response() {
             self.reply.acknowledge();
+        } else if self.config.rights.allow(piece.operation) {
+            self.resources.answer_again(piece, self.config.mtu);
         }
-        if piece.last {
-            self.finish(sink, piece, end);
-        }
-        Ok(())
     }
 
-    /// Returns the message that `piece` begins or continues, if its opcodes and lengths are valid.
-    #[inline]
-    fn admit(&self, piece: &Burst) -> Option<Message> {
-        let message = match self.message {
-            None if piece.first => Message {
-                operation: piece.operation,
-                reth: piece.reth,
-                placed: 0,
-            },
-            Some(message) if !piece.first && message.operation == piece.operation => message,
-            _ => return None,
-        };
-
-        let mtu = self.config.mtu;
-        let full_packets = piece.packet_count().wrapping_sub(1);
-        let tail = piece.length.wrapping_sub(piece.mtu.span(full_packets));
-        let tail_fits = if piece.last {
-            tail <= mtu.bytes() && (tail != 0 || piece.first)
-        } else {
-            tail == mtu.bytes()
-        };
-        let packets_fit = tail_fits && (full_packets == 0 || piece.mtu == mtu);
-
-        let allowed = match piece.operation {
-            Operation::Send => true,
-            Operation::Write => {
-                let length = message.reth.length;
-                let end = message.placed.saturating_add(piece.length);
-                let adds_up = if piece.last {
-                    end == length
-                } else {
-                    end < length
-                };
-                self.config.remote_write && length <= MAX_MESSAGE && adds_up
-            }
-            Operation::Unsupported(_) => false,
-        };
-        (packets_fit && allowed).then_some(message)
-    }
-
-    /// Counts and completes the message of `byte_len` bytes that `piece` has ended.
-    #[inline]
-    fn finish(&mut self, queue: &mut impl ReceiveQueue, piece: &Burst, byte_len: u32) {
-        self.msn = self.msn.wrapping_add(1) & MASK_24;
-        let kind = if piece.operation == Operation::Send {
-            queue.count(Event::SendReceived, 1);
-            Kind::Send
-        } else {
-            queue.count(Event::WriteReceived, 1);
-            if piece.immediate.is_none() {
-                return;
-            }
-            queue.count(Event::WriteImmReceived, 1);
-            Kind::Write
-        };
-        self.receive = None;
-        queue.complete(&Completion {
-            status: Status::Success,
-            kind,
-            byte_len,
-            immediate: piece.immediate,
-            solicited: piece.solicited,
-        });
-    }
-
-    /// Fails on the expected packet, and returns the event to raise if no receive reports it.
+    /// Refuses the expected packet, and returns the event to raise if no receive reports it.
     #[cold]
     fn reject(
         &mut self,
@@ -465,7 +367,14 @@ impl Responder {
         if nak == Nak::RemoteAccess {
             queue.count(Event::AccessDenied, 1);
         }
-        self.reply.fatal(nak);
+        if self.config.service == Service::Rc {
+            self.reply.fatal(nak);
+        } else if !matches!(error, Error::TooLong | Error::Local(_)) {
+            // Only trouble with its own receive fails an unreliable QP.
+            queue.count(Event::InvalidDropped, 1);
+            self.message = None;
+            return None;
+        }
         self.state = State::Failed(if uses_receive {
             status
         } else {
@@ -474,9 +383,41 @@ impl Responder {
         (!uses_receive).then_some(event)
     }
 
-    /// Takes the one answer to all the bursts since the last call, if they need any.
+    /// Returns the next response, of at most `limit` packets, which must not be zero.
+    ///
+    /// It is offered again until [`Responder::sent`] or [`Responder::fault`] is called.
+    #[inline]
+    pub fn peek(&mut self, limit: u32) -> Option<Answer> {
+        self.resources.peek(self.config.mtu, self.msn, limit)
+    }
+
+    /// Records that the answer from the last [`Responder::peek`] has left.
+    #[inline]
+    pub fn sent(&mut self, answer: &Answer) {
+        self.resources.sent(&answer.response);
+    }
+
+    /// Records that the key of that answer no longer lets it be read. This fails the responder.
+    ///
+    /// Returns the event to raise, unless it had failed before.
+    #[cold]
+    pub fn fault(&mut self, queue: &mut impl ReceiveQueue, answer: &Answer) -> Option<AsyncEvent> {
+        queue.count(Event::AccessDenied, 1);
+        self.resources.clear();
+        self.config.psn = answer.response.psn;
+        self.reply.fatal(Nak::RemoteAccess);
+        self.is_running().then(|| {
+            self.state = State::Failed(Status::Flushed);
+            AsyncEvent::AccessError
+        })
+    }
+
+    /// Takes the one ACK or NAK for all the bursts since the last, if no response must go first.
     #[inline]
     pub fn take_ack(&mut self) -> Option<Ack> {
+        if self.resources.owes() {
+            return None;
+        }
         self.reply.take(self.config.psn, self.msn)
     }
 
@@ -484,6 +425,11 @@ impl Responder {
     pub fn fail(&mut self) {
         if !self.is_failed() {
             self.state = State::Failed(Status::Flushed);
+            // An ACK must not go without the responses before it.
+            if self.resources.owes() {
+                self.reply = Reply::default();
+            }
+            self.resources.clear();
         }
     }
 
@@ -510,15 +456,10 @@ impl Responder {
                 kind: Kind::Send,
                 byte_len: 0,
                 immediate: None,
+                invalidated: None,
                 solicited: false,
             });
         }
         true
     }
-}
-
-/// Tells whether any packet of `burst` needs a receive.
-#[inline]
-fn needs_receive(burst: &Burst) -> bool {
-    burst.operation == Operation::Send || (burst.last && burst.immediate.is_some())
 }

@@ -56,7 +56,7 @@ pub struct AddressVector {
     /// The local port.
     pub port: u32,
     /// The local GID's index in that port's table.
-    pub sgid_index: u8,
+    pub sgid_index: u16,
     /// The IPv6 flow label, which also selects the UDP source port.
     pub flow_label: u32,
     /// The IP time to live.
@@ -144,7 +144,7 @@ impl Attributes {
         av.sl = self.av.sl;
         av.static_rate = self.av.static_rate;
         av.grh.dgid.raw = self.av.dgid;
-        av.grh.sgid_index = self.av.sgid_index;
+        av.grh.sgid_index = self.av.sgid_index as u8;
         av.grh.flow_label = self.av.flow_label;
         av.grh.hop_limit = self.av.hop_limit;
         av.grh.traffic_class = self.av.traffic_class;
@@ -253,7 +253,7 @@ impl<'a> Changes<'a> {
             // SAFETY: All members of the union are plain bytes of one size.
             dgid: unsafe { av.grh.dgid.raw },
             port: av.port_num,
-            sgid_index: av.grh.sgid_index,
+            sgid_index: self.source_gid().map_or(0, GidEntry::index),
             flow_label: av.grh.flow_label,
             hop_limit: av.grh.hop_limit,
             traffic_class: av.grh.traffic_class,

@@ -30,6 +30,12 @@ impl Reply {
         self.owed.get_or_insert(Syndrome::Ack);
     }
 
+    /// Notes that a response is owed, which acknowledges all before it.
+    #[inline]
+    pub(super) fn responded(&mut self) {
+        self.owed.take_if(|owed| *owed == Syndrome::Ack);
+    }
+
     /// Notes that `packets` were executed.
     #[inline]
     pub(super) fn executed(&mut self, packets: u32) {

@@ -11,6 +11,7 @@ use zerocopy::{
 };
 
 use super::{
+    grh::Ipv6Header,
     ipv4::{
         length_field,
         Ipv4Header,
@@ -18,6 +19,7 @@ use super::{
     },
     ICRC_LEN,
     IPV4_LEN,
+    IPV6_LEN,
     MAX_HEADER,
     UDP_LEN, //
 };
@@ -42,41 +44,53 @@ pub struct Prefix {
     /// Those headers, then room for the transport's, so that one call covers them all.
     bytes: [u8; MAX_IPV4_LEN + UDP_LEN + MAX_HEADER],
     ip_len: usize,
+    is_ipv6: bool,
 }
 
 impl Prefix {
-    /// Takes an IPv4 header with its options, and a UDP header.
+    /// Takes an IP header and a UDP header.
     ///
-    /// Returns `None` unless `ip` is IPv4 and exactly as long as it says.
+    /// Returns `None` unless `ip` is IPv4 and exactly as long as it says, or IPv6 with no extension.
     #[inline]
-    pub fn ipv4(ip: &[u8], udp: &[u8; UDP_LEN]) -> Option<Self> {
-        let version_ihl = *ip.first()?;
-        let ip_len = usize::from(version_ihl & 0xf) << 2;
-        if version_ihl >> 4 != 4 || ip_len != ip.len() || ip_len < IPV4_LEN {
+    pub fn new(ip: &[u8], udp: &[u8; UDP_LEN]) -> Option<Self> {
+        let first = *ip.first()?;
+        let (ip_len, is_ipv6) = match first >> 4 {
+            4 => (usize::from(first & 0xf) << 2, false),
+            6 => (IPV6_LEN, true),
+            _ => return None,
+        };
+        if ip_len != ip.len() || ip_len < IPV4_LEN {
             return None;
         }
 
         let mut prefix = Self {
             bytes: [0; MAX_IPV4_LEN + UDP_LEN + MAX_HEADER],
             ip_len,
+            is_ipv6,
         };
         let (ip_room, rest) = prefix.bytes.split_at_mut_checked(ip_len)?;
         ip_room.copy_from_slice(ip);
         *rest.first_chunk_mut()? = *udp;
 
-        let (ip, udp, _) = prefix.parts()?;
-        ip.tos = u8::MAX;
-        ip.ttl = u8::MAX;
-        ip.checksum = U16::MAX_VALUE;
-        udp.checksum = U16::MAX_VALUE;
+        if is_ipv6 {
+            let (ip, _) = Ipv6Header::mut_from_prefix(ip_room).ok()?;
+            ip.flow |= Ipv6Header::CLASS_AND_LABEL;
+            ip.hop_limit = u8::MAX;
+        } else {
+            let (ip, _options) = Ipv4Header::mut_from_prefix(ip_room).ok()?;
+            ip.tos = u8::MAX;
+            ip.ttl = u8::MAX;
+            ip.checksum = U16::MAX_VALUE;
+        }
+        UdpHeader::mut_from_prefix(rest).ok()?.0.checksum = U16::MAX_VALUE;
         Some(prefix)
     }
 
     /// Returns the running CRC of one packet, up to the end of its transport `headers`.
     ///
-    /// `id` is the packet's own IPv4 id and `len` its own UDP payload's length, ICRC included: in
-    /// a batch, neither is what the buffer's headers say. With up to [`MAX_HEADER`] bytes of
-    /// `headers`, this calls [`Crc32::update`] once.
+    /// `id` is the packet's own IPv4 id, if it has one, and `len` its own UDP payload's length,
+    /// ICRC included: in a batch, neither is what the buffer's headers say. With up to
+    /// [`MAX_HEADER`] bytes of `headers`, this calls [`Crc32::update`] once.
     #[inline]
     pub fn begin<C: Crc32>(&mut self, id: u16, len: usize, headers: &[u8]) -> u32 {
         let (headers, excess) = headers
@@ -94,22 +108,19 @@ impl Prefix {
     #[inline]
     fn fill(&mut self, id: u16, len: usize, headers: &[u8]) -> Option<&[u8]> {
         let network_len = self.ip_len.wrapping_add(UDP_LEN);
-        let (ip, udp, transport) = self.parts()?;
-        ip.id = U16::new(id);
-        ip.total_length = length_field(network_len, len);
+        let (ip, rest) = self.bytes.split_at_mut_checked(self.ip_len)?;
+        if self.is_ipv6 {
+            Ipv6Header::mut_from_prefix(ip).ok()?.0.payload_length = length_field(UDP_LEN, len);
+        } else {
+            let (ip, _options) = Ipv4Header::mut_from_prefix(ip).ok()?;
+            ip.id = U16::new(id);
+            ip.total_length = length_field(network_len, len);
+        }
+        let (udp, transport) = UdpHeader::mut_from_prefix(rest).ok()?;
         udp.length = length_field(UDP_LEN, len);
         transport.get_mut(..headers.len())?.copy_from_slice(headers);
         *transport.get_mut(BTH_VARIANT_BYTE)? = u8::MAX;
         self.bytes.get(..network_len.wrapping_add(headers.len()))
-    }
-
-    /// Splits the bytes into the two headers and the room after them.
-    #[inline]
-    fn parts(&mut self) -> Option<(&mut Ipv4Header, &mut UdpHeader, &mut [u8])> {
-        let (ip, rest) = self.bytes.split_at_mut_checked(self.ip_len)?;
-        let (ip, _options) = Ipv4Header::mut_from_prefix(ip).ok()?;
-        let (udp, transport) = UdpHeader::mut_from_prefix(rest).ok()?;
-        Some((ip, udp, transport))
     }
 }
 

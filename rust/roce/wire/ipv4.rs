@@ -19,6 +19,8 @@ use super::{
     UDP_PORT, //
 };
 
+pub(super) const PROTOCOL_UDP: u8 = 17;
+
 /// An IPv4 header, up to its options.
 #[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
@@ -74,7 +76,6 @@ impl Ipv4Udp {
     pub fn emit(&self, id: u16, len: usize) -> ([u8; IPV4_LEN], [u8; UDP_LEN]) {
         const VERSION_4_NO_OPTIONS: u8 = 0x45;
         const DONT_FRAGMENT: u16 = 0x4000;
-        const PROTOCOL_UDP: u8 = 17;
 
         let header = |checksum| Ipv4Header {
             version_ihl: VERSION_4_NO_OPTIONS,

@@ -8,3 +8,6 @@ use kernel::prelude::*;
 use zerocopy_derive::Immutable;
 
 include!(env!("ROX_ABI_BINDINGS"));
+
+/// The union's bytes. Reading a member of a real one would be unsafe, and transmuting these is not.
+pub(crate) type rox_send_args = [u64; 4];

@@ -18,7 +18,7 @@ use rdma::{
         Slot, //
     },
 };
-use roce::responder::PlaceError;
+use roce::PlaceError;
 
 /// Bytes that can be copied from.
 pub(crate) trait Payload {

@@ -180,7 +180,7 @@ impl Receiver for Inbound {
     fn receive(&self, bh: &BhDisabled, datagrams: &Datagrams) {
         let mut checker = Checker {
             datagrams,
-            prefix: icrc::Prefix::ipv4(datagrams.ip_header(), datagrams.udp_header()),
+            prefix: icrc::Prefix::new(datagrams.ip_header(), datagrams.udp_header()),
         };
         let mut current: Option<Run> = None;
         for (index, bytes) in datagrams.split(datagrams.bytes()).enumerate() {
@@ -192,7 +192,10 @@ impl Receiver for Inbound {
                     continue;
                 }
             };
-            let (qpn, acks) = (packet.qpn, matches!(packet.body, Body::Ack(_)));
+            let (qpn, acks) = (
+                packet.qpn,
+                matches!(packet.body, Body::Ack(_) | Body::Response(_)),
+            );
             match &mut current {
                 Some(run) if run.qpn == qpn && run.acks == acks => {
                     run.bytes.end = bytes.end;

@@ -221,7 +221,7 @@ impl<'a> Outbound<'a> {
         let limit = if gso { wire::Batch::MAX_SEGMENTS } else { 1 };
         wire.batch_limit.set(limit);
         Ok(Filling {
-            prefix: icrc::Prefix::ipv4(batch.ip_header(), batch.udp_header()).ok_or(EINVAL)?,
+            prefix: icrc::Prefix::new(batch.ip_header(), batch.udp_header()).ok_or(EINVAL)?,
             batch,
             sizes: wire::Batch::new(limit),
             payload_bytes: 0,

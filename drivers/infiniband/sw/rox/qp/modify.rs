@@ -55,8 +55,6 @@ pub(super) struct Control {
 /// Attributes that have been checked, in the form that the halves need.
 struct Plan<'a> {
     port: &'a Port,
-    min_rnr_timer: RnrTimer,
-    remote_write: bool,
     /// An RC QP has these from RTR on.
     transport: Option<(requester::Config, responder::Config)>,
 }
@@ -79,25 +77,29 @@ impl<'a> Plan<'a> {
         if qp.kind == Type::Rc && matches!(new.state, State::Rtr | State::Rts) {
             let mtu = Mtu::from_code(new.path_mtu).ok_or(EINVAL)?;
             let requester = requester::Config {
+                service: roce::Service::Rc,
                 psn: Psn::new(new.sq_psn),
                 mtu,
                 timeout: AckTimeout::new(new.timeout).ok_or(EINVAL)?,
                 retry_count: new.retry_count,
                 rnr_retry: new.rnr_retry,
+                max_rd_atomic: 0,
                 window: PSN_WINDOW,
             };
             let responder = responder::Config {
+                service: roce::Service::Rc,
                 psn: Psn::new(new.rq_psn),
                 mtu,
                 min_rnr_timer,
-                remote_write,
+                rights: responder::Rights {
+                    write: remote_write,
+                    ..Default::default()
+                },
             };
             transport = Some((requester, responder));
         }
         Ok(Self {
             port: qp.device.port(new.port).ok_or(EINVAL)?,
-            min_rnr_timer,
-            remote_write,
             transport,
         })
     }
@@ -109,12 +111,10 @@ impl<'a> Plan<'a> {
             sender.window.discard(&qp.sq);
             sender.requester = Requester::new(sender.window.oldest());
             receiver.window.discard(&qp.rq);
-            receiver.responder = Responder::new();
+            receiver.responder = Responder::new(KVec::new());
         }
         if let Some((requester, responder)) = self.transport {
-            receiver.responder.start(responder);
-            receiver.responder.set_min_rnr_timer(self.min_rnr_timer);
-            receiver.responder.set_remote_write(self.remote_write);
+            receiver.responder.configure(responder);
             if state == State::Rts {
                 sender.requester.start(requester);
             }

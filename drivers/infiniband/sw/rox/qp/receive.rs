@@ -31,6 +31,7 @@ use crate::{
     },
     telemetry::Counter, //
 };
+use kernel::prelude::*;
 use rdma::{
     bh::BhDisabled,
     mr::Access,
@@ -44,8 +45,9 @@ use roce::{
     responder::{
         Completion,
         Kind,
-        PlaceError,
         ReceiveQueue,
+        Resource,
+        Right,
         Sink,
         Target, //
     },
@@ -54,13 +56,14 @@ use roce::{
     AsyncEvent,
     Burst,
     Pkey,
+    PlaceError,
     Responder,
     Reth,
     Status, //
 };
 
 pub(crate) struct Receiver {
-    pub(super) responder: Responder,
+    pub(super) responder: Responder<KVec<Resource>>,
     pub(super) window: Window<RecvHeader>,
     pub(crate) wire: Wire,
 }
@@ -126,13 +129,21 @@ impl<P> ReceiveQueue for Queue<'_, P> {
 
 impl<P: Payload> Sink for Queue<'_, &mut P> {
     #[inline]
-    fn check_write(&mut self, reth: &Reth) -> bool {
+    fn atomic(&mut self, _reth: &Reth, _atomic: roce::Atomic) -> Result<u64, PlaceError> {
+        Err(PlaceError::Device)
+    }
+
+    fn invalidate(&mut self, _rkey: u32) -> Result<(), PlaceError> {
+        Err(PlaceError::Destination)
+    }
+
+    fn check(&mut self, reth: &Reth, right: Right) -> bool {
         let range = Sge {
             addr: reth.address,
             length: reth.length,
             lkey: reth.rkey,
         };
-        self.qp.keys().allow(&range, Access::REMOTE_WRITE)
+        right == Right::Write && self.qp.keys().allow(&range, Access::REMOTE_WRITE)
     }
 
     #[inline]
@@ -161,14 +172,18 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
 impl Receiver {
     pub(super) fn new(window: Window<RecvHeader>, wire: Wire) -> Self {
         Self {
-            responder: Responder::new(),
+            responder: Responder::new(KVec::new()),
             window,
             wire,
         }
     }
 
     #[inline]
-    fn split<'a, P>(&'a mut self, qp: &'a Qp, payload: P) -> (&'a mut Responder, Queue<'a, P>) {
+    fn split<'a, P>(
+        &'a mut self,
+        qp: &'a Qp,
+        payload: P,
+    ) -> (&'a mut Responder<KVec<Resource>>, Queue<'a, P>) {
         let queue = Queue {
             qp,
             wire: &self.wire,

@@ -79,6 +79,7 @@ fn describe(entry: &Entry<SendHeader>) -> Result<Request, Status> {
         length: entry.length,
         immediate: entry.header.immediate,
         solicited: entry.header.solicited,
+        fence: false,
     })
 }
 

@@ -41,14 +41,14 @@ pub(crate) struct SendHeader {
 
 impl SendHeader {
     pub(crate) fn is_write_imm(&self) -> bool {
-        matches!(self.verb, Some(Verb::Write { .. })) && self.immediate.is_some()
+        matches!(self.verb, Some(Verb::Remote { .. })) && self.immediate.is_some()
     }
 
     /// Returns the `enum rox_cqe_opcode` of its completion.
     pub(crate) fn cqe_opcode(&self) -> u32 {
         match (self.verb, self.immediate) {
-            (Some(Verb::Write { .. }), None) => abi::ROX_CQE_WRITE,
-            (Some(Verb::Write { .. }), Some(_)) => abi::ROX_CQE_WRITE_IMM,
+            (Some(Verb::Remote { .. }), None) => abi::ROX_CQE_WRITE,
+            (Some(Verb::Remote { .. }), Some(_)) => abi::ROX_CQE_WRITE_IMM,
             (_, None) => abi::ROX_CQE_SEND,
             (_, Some(_)) => abi::ROX_CQE_SEND_IMM,
         }
@@ -63,7 +63,14 @@ impl From<wr::Header> for SendHeader {
                 remote_addr: address,
                 rkey,
                 immediate,
-            } => (Some(Verb::Write { address, rkey }), immediate),
+            } => (
+                Some(Verb::Remote {
+                    operation: roce::Operation::Write,
+                    address,
+                    rkey,
+                }),
+                immediate,
+            ),
             wr::Operation::Other => (None, None),
         };
         Self {
@@ -89,7 +96,8 @@ impl Header for SendHeader {
 
         let wqe: abi::rox_send_wqe = memory.read(offset)?;
         let flags = u32::from(wqe.flags);
-        let write = Verb::Write {
+        let write = Verb::Remote {
+            operation: roce::Operation::Write,
             address: wqe.remote_addr,
             rkey: wqe.rkey,
         };

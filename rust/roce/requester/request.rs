@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send work requests, and the packets that they become.
+
+use super::Config;
+use crate::{
+    Atomic,
+    Burst,
+    Immediate,
+    Mtu,
+    Operation,
+    Psn,
+    Reth,
+    Service,
+    Status,
+    ATOMIC_LEN,
+    MAX_MESSAGE, //
+};
+
+/// What the transport needs to know of a send work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// What it does.
+    pub verb: Verb,
+    /// The length of its buffer, or for a FLUSH that of the remote range.
+    pub length: u32,
+    /// The immediate, if a SEND or a WRITE has one.
+    pub immediate: Option<Immediate>,
+    /// It asks for a solicited event. Only what takes a receive can.
+    pub solicited: bool,
+    /// It waits for all earlier responses. A local request then waits for all earlier requests.
+    pub fence: bool,
+}
+
+/// The operation of a [`Request`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    /// A SEND.
+    Send,
+    /// A SEND that invalidates this key of the peer's.
+    SendInvalidate(u32),
+    /// An operation on the peer's memory.
+    Remote {
+        /// Any but a SEND.
+        operation: Operation,
+        /// The remote address.
+        address: u64,
+        /// The remote key.
+        rkey: u32,
+    },
+    /// Something that the driver does by itself, in its turn, such as binding a window.
+    Local,
+}
+
+impl Request {
+    /// Returns what it asks of the responder, if anything.
+    #[inline]
+    pub(super) fn operation(&self) -> Option<Operation> {
+        match self.verb {
+            Verb::Send | Verb::SendInvalidate(_) => Some(Operation::Send),
+            Verb::Remote { operation, .. } => Some(operation),
+            Verb::Local => None,
+        }
+    }
+
+    /// Returns the request if a QP with this configuration can carry it out.
+    #[inline]
+    pub(super) fn check(self, config: &Config) -> Result<Self, Status> {
+        let allowed = match (self.verb, config.service) {
+            (Verb::Send, _) => true,
+            (_, Service::Ud) => false,
+            (Verb::Local, _) => true,
+            (Verb::SendInvalidate(_), service) => service == Service::Rc,
+            (Verb::Remote { operation, .. }, service) => {
+                let responds = service == Service::Rc && config.max_rd_atomic != 0;
+                operation == Operation::Write || (operation.has_response() && responds)
+            }
+        };
+        let fits = match self.operation() {
+            Some(Operation::Atomic(Atomic::CompareSwap { .. } | Atomic::FetchAdd(_))) => {
+                self.length == ATOMIC_LEN
+            }
+            Some(_) if config.service == Service::Ud => self.length <= config.mtu.bytes(),
+            _ => self.length <= MAX_MESSAGE,
+        };
+        match (allowed, fits) {
+            (false, _) => Err(Status::LocalQpOperation),
+            (_, false) => Err(Status::LocalLength),
+            _ => Ok(self),
+        }
+    }
+
+    /// Counts the PSNs that it uses.
+    #[inline]
+    pub(super) fn psn_count(&self, mtu: Mtu) -> u32 {
+        match self.operation() {
+            Some(Operation::Send | Operation::Write | Operation::Read) => mtu.packets(self.length),
+            Some(_) => 1,
+            None => 0,
+        }
+    }
+
+    /// Describes all that is left to send after `done` PSNs, from `psn` on.
+    #[inline]
+    pub(super) fn rest(&self, config: &Config, psn: Psn, done: u32) -> Option<Burst> {
+        let operation = self.operation()?;
+        let offset = config.mtu.span(done);
+        let left = self.length.saturating_sub(offset);
+        let mut burst = Burst {
+            service: config.service,
+            operation,
+            psn,
+            length: left,
+            mtu: config.mtu,
+            first: done == 0,
+            last: true,
+            solicited: self.solicited && (operation == Operation::Send || self.immediate.is_some()),
+            ack_request: config.service == Service::Rc,
+            reth: Reth::default(),
+            immediate: self.immediate,
+            invalidate: None,
+        };
+        match self.verb {
+            Verb::SendInvalidate(rkey) => (burst.invalidate, burst.immediate) = (Some(rkey), None),
+            Verb::Remote { address, rkey, .. } => {
+                burst.reth = Reth {
+                    address,
+                    rkey,
+                    length: self.length,
+                }
+            }
+            Verb::Send | Verb::Local => {}
+        }
+        if operation.has_response() {
+            // A READ that was answered in part becomes a READ of the rest.
+            burst.reth.address = burst.reth.address.wrapping_add(offset.into());
+            burst.reth.length = match operation {
+                Operation::Atomic(_) => ATOMIC_LEN,
+                _ => left,
+            };
+            (burst.length, burst.first) = (0, true);
+            (burst.solicited, burst.immediate) = (false, None);
+        }
+        Some(burst)
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Waiting for answers and for receives, and sending again.
+
+use super::{
+    Requester,
+    SendQueue,
+    State, //
+};
+use crate::{
+    Event,
+    RnrTimer,
+    Status, //
+};
+
+/// The `rnr_retry` that never runs out.
+const RNR_RETRY_FOR_EVER: u8 = 7;
+
+/// How far unacknowledged packets have got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Egress {
+    /// They have left this host, or it has no way to send them.
+    #[default]
+    Gone,
+    /// Some still wait in one of its queues.
+    Queued,
+    /// A queue of this host had no room for some, and is busy sending others.
+    Congested,
+}
+
+/// When the timer needs the next run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Wake {
+    /// It needs none. A run that comes anyway is harmless.
+    Never,
+    /// At once: it has expired, and there is something to send again or to flush.
+    Now,
+    /// At this time, or soon after.
+    At(u64),
+}
+
+/// The one timer. Only [`Requester::poll_timer`] reads the clock, so it is what sets deadlines.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Timer {
+    Stopped,
+    /// An acknowledgement is due by then.
+    Ack(u64),
+    /// An RNR wait is about to start.
+    RnrStart(RnrTimer),
+    /// Nothing may be sent until then.
+    Rnr(u64),
+}
+
+impl Requester {
+    /// Sends everything again from the oldest unacknowledged packet.
+    fn go_back(&mut self, timer: Timer) {
+        self.next = self.acked;
+        self.asked = self.acked.psn;
+        self.responses_due = 0;
+        self.timer = timer;
+    }
+
+    /// Goes back at the cost of a retry, or fails if none is left.
+    pub(super) fn retry(&mut self, queue: &mut impl SendQueue, cause: Event) {
+        let Some(left) = self.retries_left.checked_sub(1) else {
+            self.state = State::Failed(Status::RetryExceeded);
+            return;
+        };
+        self.retries_left = left;
+        queue.count(cause, 1);
+        self.go_back(Timer::Stopped);
+    }
+
+    /// Obeys an RNR NAK.
+    pub(super) fn wait_for_receive(&mut self, queue: &mut impl SendQueue, wait: RnrTimer) {
+        if self.config.rnr_retry != RNR_RETRY_FOR_EVER {
+            let Some(left) = self.rnr_retries_left.checked_sub(1) else {
+                self.state = State::Failed(Status::RnrRetryExceeded);
+                return;
+            };
+            self.rnr_retries_left = left;
+        }
+        // The peer is alive. Without this, rare losses would add up during a long wait.
+        self.retries_left = self.config.retry_count;
+        queue.count(Event::RnrNak, 1);
+        self.probing = true;
+        self.go_back(Timer::RnrStart(wait));
+    }
+
+    /// Starts the timer or handles its expiry. Call this at the end of every run.
+    ///
+    /// The timer runs during an RNR wait, and while an acknowledgement has been asked for and has
+    /// not come. At any other time this reads no clock.
+    #[inline]
+    pub fn poll_timer(&mut self, queue: &mut impl SendQueue) -> Wake {
+        if self.state != State::Running {
+            return Wake::Never;
+        }
+        match (self.timer, self.config.timeout.nanoseconds()) {
+            (Timer::RnrStart(wait), _) => {
+                let deadline = queue.now().saturating_add(wait.nanoseconds());
+                self.timer = Timer::Rnr(deadline);
+                Wake::At(deadline)
+            }
+            (Timer::Rnr(deadline), _) if queue.now() < deadline => Wake::At(deadline),
+            (Timer::Rnr(_), _) => {
+                self.timer = Timer::Stopped;
+                Wake::Now
+            }
+            (_, Some(timeout)) if self.asked != self.acked.psn => self.await_ack(queue, timeout),
+            _ => Wake::Never,
+        }
+    }
+
+    /// Runs the timer for an acknowledgement.
+    fn await_ack(&mut self, queue: &mut impl SendQueue, timeout: u64) -> Wake {
+        let now = queue.now();
+        if let Timer::Ack(deadline) = self.timer {
+            if now < deadline {
+                return Wake::At(deadline);
+            }
+            // A packet that has not left this host says nothing about the peer, and uses no retry.
+            match queue.egress() {
+                Egress::Queued => {}
+                Egress::Congested => {
+                    self.probing = true;
+                    self.go_back(Timer::Stopped);
+                    return Wake::Now;
+                }
+                Egress::Gone => {
+                    self.retry(queue, Event::AckTimeout);
+                    return Wake::Now;
+                }
+            }
+        }
+        let deadline = now.saturating_add(timeout);
+        self.timer = Timer::Ack(deadline);
+        Wake::At(deadline)
+    }
+}

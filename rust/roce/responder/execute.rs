@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checking and executing the packets that are in sequence.
+
+use super::{
+    resources::Content,
+    Completion,
+    Kind,
+    ReceiveQueue,
+    Resource,
+    Responder,
+    Right,
+    Rights,
+    Sink,
+    Target,
+    GRH_LEN, //
+};
+use crate::{
+    number::MASK_24,
+    AsyncEvent,
+    Atomic,
+    Burst,
+    Event,
+    Nak,
+    Operation,
+    PlaceError,
+    Reth,
+    Service,
+    Status,
+    ATOMIC_LEN,
+    MAX_MESSAGE, //
+};
+use core::ops::DerefMut;
+
+/// A SEND or a WRITE in progress.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Message {
+    /// None for a SEND.
+    reth: Option<Reth>,
+    /// The bytes placed so far.
+    placed: u32,
+}
+
+/// The errors that fail an RC responder.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Error {
+    /// An opcode that is not allowed, or not at this point.
+    Opcode,
+    /// A wrong length or alignment, or a request that there can be no resource for.
+    Invalid,
+    /// A SEND that is longer than its receive.
+    TooLong,
+    /// Something that its key does not allow.
+    Access,
+    /// A key that the peer may not invalidate.
+    Invalidate,
+    /// A failure of this side's own.
+    Local(Status),
+}
+
+impl Error {
+    /// Returns the NAK, the status of a receive that is in use, and the event if none is.
+    pub(super) fn effects(self) -> (Nak, Status, AsyncEvent) {
+        let invalid = |status, event| (Nak::InvalidRequest, status, event);
+        let denied = |status| (Nak::RemoteAccess, status, AsyncEvent::AccessError);
+        match self {
+            Self::Opcode => invalid(Status::RemoteInvalidRequest, AsyncEvent::InvalidRequest),
+            Self::Invalid => invalid(Status::RemoteInvalidRequest, AsyncEvent::AccessError),
+            Self::TooLong => invalid(Status::LocalLength, AsyncEvent::InvalidRequest),
+            Self::Access => denied(Status::LocalAccess),
+            Self::Invalidate => denied(Status::MemoryManagement),
+            Self::Local(status) => (Nak::RemoteOperation, status, AsyncEvent::Fatal),
+        }
+    }
+}
+
+/// Why packets that were in sequence were not executed.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refusal {
+    NotReady,
+    Later,
+    Source,
+    Fatal { error: Error, uses_receive: bool },
+}
+
+impl Refusal {
+    /// Describes a failure of the sink, which is `bad_key` if the target was at fault.
+    fn of(error: PlaceError, bad_key: Error, uses_receive: bool) -> Self {
+        let error = match error {
+            PlaceError::Source => return Self::Source,
+            PlaceError::Later => return Self::Later,
+            PlaceError::Destination => bad_key,
+            PlaceError::Device => Error::Local(Status::LocalQpOperation),
+        };
+        Self::Fatal {
+            error,
+            uses_receive,
+        }
+    }
+}
+
+impl Rights {
+    #[inline]
+    pub(super) fn allow(&self, operation: Operation) -> bool {
+        match operation {
+            Operation::Send => true,
+            Operation::Write | Operation::Atomic(Atomic::Write(_)) => self.write,
+            Operation::Read => self.read,
+            Operation::Atomic(_) => self.atomic,
+            Operation::Flush(flush) => {
+                (self.flush_global || !flush.global) && (self.flush_persistent || !flush.persistent)
+            }
+            Operation::Unsupported(_) => false,
+        }
+    }
+}
+
+/// Tells whether any packet of `burst` needs a receive.
+#[inline]
+pub(super) fn needs_receive(burst: &Burst) -> bool {
+    burst.operation == Operation::Send || (burst.last && burst.immediate.is_some())
+}
+
+impl<S: DerefMut<Target = [Resource]>> Responder<S> {
+    /// Executes packets that are in sequence, whose payload is at `offset` in the sink's.
+    ///
+    /// A refusal changes nothing here, except that a receive may have become the current one.
+    #[inline]
+    pub(super) fn execute(
+        &mut self,
+        sink: &mut impl Sink,
+        piece: &Burst,
+        offset: u32,
+    ) -> Result<(), Refusal> {
+        let message = self.admit(piece).map_err(|error| Refusal::Fatal {
+            error,
+            uses_receive: self.message.is_some_and(|it| it.reth.is_none()),
+        })?;
+        if piece.operation.has_response() {
+            self.answer(sink, piece)?;
+        } else {
+            self.place(sink, piece, offset, message)?;
+        }
+
+        let psns = piece.psn_count(self.config.mtu);
+        self.config.psn = piece.psn.plus(psns);
+        self.reply.executed(psns);
+        if piece.last {
+            self.msn = self.msn.wrapping_add(1) & MASK_24;
+        }
+        if piece.operation.has_response() {
+            self.reply.responded();
+        } else if piece.ack_request && self.config.service == Service::Rc {
+            self.reply.acknowledge();
+        }
+        Ok(())
+    }
+
+    /// Returns the message that `piece` begins or continues, if its opcodes and lengths are valid.
+    #[inline]
+    fn admit(&self, piece: &Burst) -> Result<Message, Error> {
+        let is_send = piece.operation == Operation::Send;
+        let message = match self.message {
+            None if piece.first => Message {
+                reth: (!is_send).then_some(piece.reth),
+                placed: 0,
+            },
+            Some(message) if !piece.first && message.reth.is_none() == is_send => message,
+            _ => return Err(Error::Opcode),
+        };
+        if !self.config.rights.allow(piece.operation) {
+            return Err(Error::Opcode);
+        }
+
+        let mtu = self.config.mtu;
+        let full_packets = piece.packet_count().wrapping_sub(1);
+        let tail = piece.length.wrapping_sub(piece.mtu.span(full_packets));
+        let tail_fits = if piece.last {
+            tail <= mtu.bytes() && (tail != 0 || piece.first)
+        } else {
+            tail == mtu.bytes()
+        };
+        let packets_fit = tail_fits && (full_packets == 0 || piece.mtu == mtu);
+
+        let reth = message.reth.unwrap_or_default();
+        let end = message.placed.saturating_add(piece.length);
+        let adds_up = match piece.operation {
+            Operation::Send => true,
+            Operation::Write if piece.last => end == reth.length,
+            Operation::Write => end < reth.length,
+            Operation::Atomic(_) => {
+                reth.length == ATOMIC_LEN && reth.address % ATOMIC_LEN as u64 == 0
+            }
+            _ => true,
+        };
+        let valid = packets_fit && adds_up && reth.length <= MAX_MESSAGE;
+        valid.then_some(message).ok_or(Error::Invalid)
+    }
+
+    /// Executes a READ, an atomic or a FLUSH, and owes its response.
+    fn answer(&mut self, sink: &mut impl Sink, piece: &Burst) -> Result<(), Refusal> {
+        let fatal = |error| Refusal::Fatal {
+            error,
+            uses_receive: false,
+        };
+        match self.resources.has_room() {
+            None => return Err(fatal(Error::Invalid)),
+            Some(false) => return Err(Refusal::Later),
+            Some(true) => {}
+        }
+
+        let reth = &piece.reth;
+        let (content, event) = match piece.operation {
+            Operation::Atomic(atomic) => {
+                let original = (sink.atomic(reth, atomic))
+                    .map_err(|error| Refusal::of(error, Error::Access, false))?;
+                let content = match atomic {
+                    Atomic::Write(_) => Content::Empty,
+                    _ => Content::Original(original),
+                };
+                (content, Event::AtomicReceived)
+            }
+            Operation::Flush(flush) if sink.check(reth, Right::Flush(flush)) => {
+                (Content::Empty, Event::FlushReceived)
+            }
+            Operation::Read if reth.length == 0 || sink.check(reth, Right::Read) => {
+                (Content::Memory(*reth), Event::ReadReceived)
+            }
+            _ => return Err(fatal(Error::Access)),
+        };
+        sink.count(event, 1);
+        (self.resources).push(piece.psn, piece.psn_count(self.config.mtu), content);
+        Ok(())
+    }
+
+    /// Executes packets of a SEND or a WRITE.
+    #[inline]
+    fn place(
+        &mut self,
+        sink: &mut impl Sink,
+        piece: &Burst,
+        offset: u32,
+        mut message: Message,
+    ) -> Result<(), Refusal> {
+        let uses_receive = needs_receive(piece);
+        let fatal = |error| Refusal::Fatal {
+            error,
+            uses_receive,
+        };
+        let capacity = if uses_receive {
+            self.receive = self.receive.or_else(|| sink.take_receive());
+            let receive = self.receive.ok_or(Refusal::NotReady)?;
+            receive.map_err(|status| fatal(Error::Local(status)))?
+        } else {
+            0
+        };
+
+        let length = match self.config.service {
+            Service::Ud => piece.length.wrapping_add(GRH_LEN),
+            _ => piece.length,
+        };
+        let end = message.placed.saturating_add(length);
+        let (target, bad_key) = if let Some(reth) = &message.reth {
+            if piece.first && reth.length != 0 && !sink.check(reth, Right::Write) {
+                return Err(fatal(Error::Access));
+            }
+            let address = reth.address.wrapping_add(message.placed.into());
+            let rkey = reth.rkey;
+            (Target::Memory { address, rkey }, Error::Access)
+        } else {
+            if end > capacity.min(MAX_MESSAGE) {
+                return Err(fatal(Error::TooLong));
+            }
+            let offset = message.placed;
+            (
+                Target::Receive { offset },
+                Error::Local(Status::LocalProtection),
+            )
+        };
+        if length != 0 {
+            (sink.place(offset, length, target))
+                .map_err(|error| Refusal::of(error, bad_key, uses_receive))?;
+        }
+        if let Some(rkey) = piece.invalidate {
+            (sink.invalidate(rkey)).map_err(|error| Refusal::of(error, Error::Invalidate, true))?;
+        }
+
+        message.placed = end;
+        self.message = (!piece.last).then_some(message);
+        if piece.last {
+            self.finish(sink, piece, end);
+        }
+        Ok(())
+    }
+
+    /// Counts and completes the message of `byte_len` bytes that `piece` has ended.
+    #[inline]
+    fn finish(&mut self, queue: &mut impl ReceiveQueue, piece: &Burst, byte_len: u32) {
+        let kind = if piece.operation == Operation::Send {
+            queue.count(Event::SendReceived, 1);
+            Kind::Send
+        } else {
+            queue.count(Event::WriteReceived, 1);
+            if piece.immediate.is_none() {
+                return;
+            }
+            queue.count(Event::WriteImmReceived, 1);
+            Kind::Write
+        };
+        self.receive = None;
+        queue.complete(&Completion {
+            status: Status::Success,
+            kind,
+            byte_len,
+            immediate: piece.immediate,
+            invalidated: piece.invalidate,
+            solicited: piece.solicited,
+        });
+    }
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The latest READs, atomics and FLUSHes: the responses that are owed, and those that may be again.
+
+use crate::{
+    Atomic,
+    Burst,
+    Mtu,
+    Operation,
+    Psn,
+    Response,
+    Reth, //
+};
+use core::ops::DerefMut;
+
+/// What a response carries.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Content {
+    #[default]
+    Empty,
+    /// What is left to send of a READ. It is read when it is sent, and again if it is sent again.
+    Memory(Reth),
+    /// An atomic's result, kept so that a duplicate is not executed.
+    Original(u64),
+}
+
+/// What a responder remembers of one request that has a response.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resource {
+    psn: Psn,
+    packets: u32,
+    content: Content,
+    /// The next packet to send, while any is owed.
+    owed: Option<Psn>,
+    /// None has been sent since the request, or its latest duplicate.
+    unbegun: bool,
+}
+
+/// Response packets to send, and where their payload is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Answer {
+    /// The packets.
+    pub response: Response,
+    /// Their payload, of their length. Its key must allow remote reads, unless that is zero.
+    pub source: Reth,
+}
+
+/// A ring of resources, in the order of their requests.
+#[derive(Clone, Debug)]
+pub(super) struct Resources<S> {
+    slots: S,
+    /// The slot of the oldest.
+    start: usize,
+    len: usize,
+    /// How many of the oldest owe nothing. The next one, if there is one, does.
+    settled: usize,
+}
+
+impl<S: DerefMut<Target = [Resource]>> Resources<S> {
+    pub(super) fn new(slots: S) -> Self {
+        Self {
+            slots,
+            start: 0,
+            len: 0,
+            settled: 0,
+        }
+    }
+
+    /// Returns the resource that has `age` older ones.
+    #[inline]
+    fn get(&mut self, age: usize) -> Option<&mut Resource> {
+        if age >= self.len {
+            return None;
+        }
+        let slot = self.start.wrapping_add(age).checked_rem(self.slots.len())?;
+        self.slots.get_mut(slot)
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.len, self.settled) = (0, 0);
+    }
+
+    pub(super) fn move_to(&mut self, slots: S) {
+        let mut old = core::mem::replace(self, Self::new(slots));
+        let forgotten = old.len.saturating_sub(self.slots.len());
+        self.len = old.len.wrapping_sub(forgotten);
+        for (slot, age) in self.slots.iter_mut().zip(forgotten..old.len) {
+            *slot = old.get(age).copied().unwrap_or_default();
+        }
+        self.settle();
+    }
+
+    #[inline]
+    pub(super) fn owes(&self) -> bool {
+        self.settled != self.len
+    }
+
+    #[inline]
+    fn settle(&mut self) {
+        while self.get(self.settled).is_some_and(|it| it.owed.is_none()) {
+            self.settled = self.settled.wrapping_add(1);
+        }
+    }
+
+    /// Tells whether a request can be added now. `None` means that none ever can.
+    #[inline]
+    pub(super) fn has_room(&self) -> Option<bool> {
+        (!self.slots.is_empty()).then_some(self.len < self.slots.len() || self.settled != 0)
+    }
+
+    /// Adds a request for which there is room, perhaps in place of the oldest.
+    #[inline]
+    pub(super) fn push(&mut self, psn: Psn, packets: u32, content: Content) {
+        if self.len < self.slots.len() {
+            self.len = self.len.wrapping_add(1);
+        } else {
+            self.start = self
+                .start
+                .wrapping_add(1)
+                .checked_rem(self.len)
+                .unwrap_or(0);
+            self.settled = self.settled.saturating_sub(1);
+        }
+        if let Some(newest) = self.get(self.len.wrapping_sub(1)) {
+            *newest = Resource {
+                psn,
+                packets,
+                content,
+                owed: Some(psn),
+                unbegun: true,
+            };
+        }
+    }
+
+    /// Owes a response to a duplicate, if it repeats all or the end of a remembered request.
+    pub(super) fn answer_again(&mut self, duplicate: &Burst, mtu: Mtu) {
+        for age in (0..self.len).rev() {
+            let Some(resource) = self.get(age) else {
+                return;
+            };
+            let skipped = duplicate.psn.since(resource.psn);
+            if skipped >= resource.packets {
+                continue;
+            }
+            if duplicate.psn_count(mtu) > resource.packets.wrapping_sub(skipped) {
+                return;
+            }
+            match (&mut resource.content, duplicate.operation) {
+                (Content::Memory(rest), Operation::Read) => *rest = duplicate.reth,
+                (Content::Empty, Operation::Flush(_) | Operation::Atomic(Atomic::Write(_))) => {}
+                (
+                    Content::Original(_),
+                    Operation::Atomic(Atomic::CompareSwap { .. } | Atomic::FetchAdd(_)),
+                ) => {}
+                _ => return,
+            }
+            (resource.owed, resource.unbegun) = (Some(duplicate.psn), true);
+            self.settled = self.settled.min(age);
+            return;
+        }
+    }
+
+    #[inline]
+    pub(super) fn peek(&mut self, mtu: Mtu, msn: u32, limit: u32) -> Option<Answer> {
+        let resource = self.get(self.settled)?;
+        let (rest, original) = match resource.content {
+            Content::Empty => (Reth::default(), None),
+            Content::Memory(rest) => (rest, None),
+            Content::Original(original) => (Reth::default(), Some(original)),
+        };
+        let whole = Response {
+            psn: resource.owed?,
+            length: rest.length,
+            mtu,
+            first: resource.unbegun,
+            last: true,
+            msn,
+            original,
+        };
+        let response = whole.slice(0, limit);
+        let length = response.length;
+        Some(Answer {
+            response,
+            source: Reth { length, ..rest },
+        })
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, response: &Response) {
+        let oldest = self.get(self.settled);
+        let Some(resource) = oldest.filter(|it| it.owed == Some(response.psn)) else {
+            return;
+        };
+        if let Content::Memory(rest) = &mut resource.content {
+            rest.address = rest.address.wrapping_add(response.length.into());
+            rest.length = rest.length.saturating_sub(response.length);
+        }
+        resource.owed = (!response.last).then(|| response.psn.plus(response.packet_count()));
+        resource.unbegun = false;
+        self.settle();
+    }
+}
