@@ -186,7 +186,7 @@ struct rox_av {
 #define ROX_AV_CLASS_SHIFT 20
 
 /**
- * struct rox_datagram_args - Of every request to a UD QP
+ * struct rox_datagram_args - Of a SEND, with or without an immediate, on UD
  * @av: From the address handle
  * @remote_qpn: The destination QP
  * @remote_qkey: Its Q_Key. With the top bit set, the sending QP's is used.
@@ -285,10 +285,14 @@ struct rox_recv_wqe {
 /**
  * struct rox_create_ah_resp - Response to creating an address handle
  * @comp_mask: No bit is defined
+ * @reserved: Zero
  * @av: To copy into requests
+ *
+ * This follows a core response of 4 bytes, so no field may need more alignment.
  */
 struct rox_create_ah_resp {
-	__aligned_u64 comp_mask;
+	__u32 comp_mask;
+	__u32 reserved;
 	struct rox_av av;
 };
 
@@ -302,6 +306,9 @@ struct rox_create_ah_resp {
  *
  * A resize moves the entries and both indices, unchanged, to the new ring. Keep
  * off the old one from the command on, unless that fails.
+ *
+ * MODIFY_SRQ has no core response, so write() has nowhere to return this. To
+ * resize, use UVERBS_METHOD_INVOKE_WRITE with UVERBS_ATTR_UHW_OUT.
  */
 struct rox_create_srq_resp {
 	__aligned_u64 comp_mask;
