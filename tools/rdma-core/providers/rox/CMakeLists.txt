@@ -2,15 +2,19 @@
 
 rdma_shared_provider(rox librox.map
   1 1.0.${PACKAGE_VERSION}
+  ah.c
   clock.c
   counters.c
   cq.c
   dv.c
   memory.c
   poll.c
-  post.c
+  post_recv.c
+  post_send.c
+  post_wr.c
   qp.c
   rox.c
+  srq.c
 )
 
 publish_headers(infiniband

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-/* Creating and destroying completion queues. */
+/* Creating, resizing and destroying completion queues. */
 
 #include <config.h>
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "rox.h"
 
 DECLARE_DRV_CMD(rox_cq_cmd, IB_USER_VERBS_EX_CMD_CREATE_CQ, empty,
+		rox_create_cq_resp);
+DECLARE_DRV_CMD(rox_resize_cq_cmd, IB_USER_VERBS_CMD_RESIZE_CQ, empty,
 		rox_create_cq_resp);
 
 #define SUPPORTED_WC_FLAGS                                                     \
@@ -46,11 +47,11 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 	if (err)
 		goto err_free;
 
-	err = rox_map(context, &cq->map, &resp.mapping, PROT_READ | PROT_WRITE);
+	err = rox_map_ring(context, &cq->map, &cq->ring, &resp.mapping,
+			   &resp.ring);
 	if (err)
 		goto err_destroy;
 
-	rox_ring_init(&cq->ring, cq->map.addr, &resp.ring);
 	pthread_spin_init(&cq->lock, PTHREAD_PROCESS_PRIVATE);
 	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	cq->wants_wallclock = attr->wc_flags &
@@ -77,6 +78,24 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 	struct ibv_cq_ex *cqx = rox_create_cq_ex(context, &attr);
 
 	return cqx ? ibv_cq_ex_to_cq(cqx) : NULL;
+}
+
+int rox_resize_cq(struct ibv_cq *ibcq, int cqe)
+{
+	struct rox_resize_cq_cmd_resp resp = {};
+	struct rox_resize_cq_cmd cmd = {};
+	struct rox_cq *cq = to_rox_cq(ibcq);
+	int err;
+
+	/* Keep polls off the ring while it moves. */
+	pthread_spin_lock(&cq->lock);
+	err = ibv_cmd_resize_cq(ibcq, cqe, &cmd.ibv_cmd, sizeof(cmd),
+				&resp.ibv_resp, sizeof(resp));
+	if (!err)
+		err = rox_map_ring(ibcq->context, &cq->map, &cq->ring,
+				   &resp.mapping, &resp.ring);
+	pthread_spin_unlock(&cq->lock);
+	return err;
 }
 
 int rox_destroy_cq(struct ibv_cq *ibcq)

@@ -104,6 +104,10 @@ int roxdv_query_cq(struct ibv_cq *ibcq, struct roxdv_cq_attr *attr, size_t size)
 	if (err)
 		return err;
 
+	/* A resize could not map the new ring. */
+	if (!cq->map.addr)
+		return EIO;
+
 	out.ring = describe_ring(&cq->ring);
 	out.mmap_offset = cq->map.from.offset;
 	out.mmap_length = cq->map.from.length;

@@ -38,6 +38,27 @@ static int decode_cqe(const struct rox_cqe *cqe, struct ibv_wc *wc)
 	case ROX_CQE_WRITE_IMM:
 		opcode = IBV_WC_RDMA_WRITE;
 		break;
+	case ROX_CQE_READ:
+		opcode = IBV_WC_RDMA_READ;
+		break;
+	case ROX_CQE_COMPARE_SWAP:
+		opcode = IBV_WC_COMP_SWAP;
+		break;
+	case ROX_CQE_FETCH_ADD:
+		opcode = IBV_WC_FETCH_ADD;
+		break;
+	case ROX_CQE_ATOMIC_WRITE:
+		opcode = IBV_WC_ATOMIC_WRITE;
+		break;
+	case ROX_CQE_FLUSH:
+		opcode = IBV_WC_FLUSH;
+		break;
+	case ROX_CQE_BIND_MW:
+		opcode = IBV_WC_BIND_MW;
+		break;
+	case ROX_CQE_LOCAL_INV:
+		opcode = IBV_WC_LOCAL_INV;
+		break;
 	case ROX_CQE_RECV:
 		opcode = IBV_WC_RECV;
 		break;
@@ -68,6 +89,9 @@ static int decode_cqe(const struct rox_cqe *cqe, struct ibv_wc *wc)
 		.src_qp = cqe->src_qp,
 		.wc_flags = flags,
 	};
+	if (cqe->flags & ROX_CQE_WITH_GRH)
+		wc->wc_flags |= IBV_WC_GRH;
+
 	return 0;
 }
 

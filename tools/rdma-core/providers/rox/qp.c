@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include <util/compiler.h>
+
+#include "ops.h"
 #include "rox.h"
 
 DECLARE_DRV_CMD(rox_qp_cmd, IB_USER_VERBS_EX_CMD_CREATE_QP, empty,
@@ -29,14 +32,34 @@ static int check_init_attr(const struct ibv_qp_init_attr_ex *attr)
 	return 0;
 }
 
-static void init_wq(struct rox_wq *wq, void *mapping,
-		    const struct rox_ring_desc *desc, uint32_t max_wr,
-		    uint32_t max_sge)
+static uint32_t transport_ops(enum ibv_qp_type type)
 {
-	rox_ring_init(&wq->ring, mapping, desc);
-	pthread_spin_init(&wq->lock, PTHREAD_PROCESS_PRIVATE);
-	wq->max_wr = max_wr;
-	wq->max_sge = max_sge;
+	switch (type) {
+	case IBV_QPT_RC:
+		return ROX_RC_OPS;
+	case IBV_QPT_UC:
+		return ROX_UC_OPS;
+	case IBV_QPT_UD:
+		return ROX_UD_OPS;
+	default:
+		return 0;
+	}
+}
+
+static void init_ops(struct rox_qp *qp)
+{
+	/* struct ibv_send_wr has no fields for their arguments. */
+	const uint32_t extended_only = IBV_QP_EX_WITH_ATOMIC_WRITE |
+				       IBV_QP_EX_WITH_FLUSH;
+	uint32_t ops = transport_ops(qp->vqp.qp.qp_type);
+	uint32_t lacking = ROX_RC_OPS & ~ops;
+
+	if (!(qp->caps & ROX_QP_CAP_WRITE_IMM))
+		ops &= ~IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+
+	qp->extended_ops = ops;
+	/* As on a card, what the transport lacks is posted and completes in error. */
+	qp->classic_ops = (ops & ~extended_only) | lacking;
 }
 
 struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
@@ -66,8 +89,9 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 		goto err_free;
 
 	qp->caps = resp.caps;
-	qp->send_ops = rox_send_ops(resp.caps);
-	if (extended && !check_comp_mask(attr->send_ops_flags, qp->send_ops)) {
+	init_ops(qp);
+	if (extended &&
+	    !check_comp_mask(attr->send_ops_flags, qp->extended_ops)) {
 		err = EOPNOTSUPP;
 		goto err_destroy;
 	}
@@ -76,10 +100,12 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 	if (err)
 		goto err_destroy;
 
-	init_wq(&qp->sq, qp->map.addr, &resp.sq, attr->cap.max_send_wr,
-		attr->cap.max_send_sge);
-	init_wq(&qp->rq, qp->map.addr, &resp.rq, attr->cap.max_recv_wr,
-		attr->cap.max_recv_sge);
+	rox_ring_init(&qp->sq.ring, qp->map.addr, &resp.sq);
+	if (!attr->srq)
+		rox_ring_init(&qp->rq.ring, qp->map.addr, &resp.rq);
+
+	rox_wq_init(&qp->sq, attr->cap.max_send_wr, attr->cap.max_send_sge);
+	rox_wq_init(&qp->rq, attr->cap.max_recv_wr, attr->cap.max_recv_sge);
 	qp->max_inline = attr->cap.max_inline_data;
 
 	if (extended) {
@@ -146,6 +172,27 @@ int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 		pthread_spin_unlock(&qp->sq.lock);
 	}
 	return err;
+}
+
+int rox_ring_doorbell(struct rox_qp *qp)
+{
+	struct ibv_send_wr *bad_wr;
+	int err;
+
+	/* Published entries cannot be taken back, so outlast a shortage. */
+	do {
+		err = ibv_cmd_post_send(&qp->vqp.qp, NULL, &bad_wr);
+	} while (unlikely(err == ENOMEM));
+
+	return err;
+}
+
+int rox_detach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid,
+		     uint16_t lid)
+{
+	int err = ibv_cmd_detach_mcast(ibqp, gid, lid);
+
+	return rox_destroy_failed(err) ? err : 0;
 }
 
 int rox_destroy_qp(struct ibv_qp *ibqp)

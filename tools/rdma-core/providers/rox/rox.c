@@ -35,6 +35,28 @@ void rox_unmap(struct rox_map *map)
 }
 
 /*
+ * Maps a ring that has a mapping to itself, in place of any earlier one. The
+ * kernel cannot undo a resize, so a failure leaves a ring that reports EIO.
+ */
+int rox_map_ring(struct ibv_context *context, struct rox_map *map,
+		 struct rox_ring *ring, const struct rox_mapping *from,
+		 const struct rox_ring_desc *desc)
+{
+	static struct rox_ring_header unmapped = { .flags = ROX_RING_GONE };
+	int err;
+
+	rox_unmap(map);
+	err = rox_map(context, map, from, PROT_READ | PROT_WRITE);
+	if (err) {
+		*ring = (struct rox_ring){ .header = &unmapped };
+		return err;
+	}
+
+	rox_ring_init(ring, map->addr, desc);
+	return 0;
+}
+
+/*
  * Destruction normally waits until an object's events are acknowledged, but a
  * removed device cannot say how many there were. Another thread may still hold
  * one, so such an object is freed only when its context is closed.
@@ -99,30 +121,46 @@ static void rox_free_context(struct ibv_context *context)
 }
 
 static const struct verbs_context_ops rox_context_ops = {
+	.advise_mr = ibv_cmd_advise_mr,
+	.alloc_mw = rox_alloc_mw,
 	.alloc_pd = rox_alloc_pd,
+	.attach_mcast = ibv_cmd_attach_mcast,
+	.bind_mw = rox_bind_mw,
+	.create_ah = rox_create_ah,
 	.create_counters = rox_create_counters,
 	.create_cq = rox_create_cq,
 	.create_cq_ex = rox_create_cq_ex,
 	.create_qp = rox_create_qp,
 	.create_qp_ex = rox_create_qp_ex,
+	.create_srq = rox_create_srq,
+	.create_srq_ex = rox_create_srq_ex,
+	.dealloc_mw = rox_dealloc_mw,
 	.dealloc_pd = rox_dealloc_pd,
 	.dereg_mr = rox_dereg_mr,
+	.destroy_ah = rox_destroy_ah,
 	.destroy_counters = rox_destroy_counters,
 	.destroy_cq = rox_destroy_cq,
 	.destroy_qp = rox_destroy_qp,
+	.destroy_srq = rox_destroy_srq,
+	.detach_mcast = rox_detach_mcast,
 	.free_context = rox_free_context,
 	.modify_qp = rox_modify_qp,
+	.modify_srq = rox_modify_srq,
 	.poll_cq = rox_poll_cq,
 	.post_recv = rox_post_recv,
 	.post_send = rox_post_send,
+	.post_srq_recv = rox_post_srq_recv,
 	.query_device_ex = rox_query_device_ex,
 	.query_port = rox_query_port,
 	.query_qp = rox_query_qp,
 	.query_rt_values = rox_query_rt_values,
+	.query_srq = rox_query_srq,
 	.read_counters = rox_read_counters,
 	.read_counters_ex = rox_read_counters_ex,
 	.reg_mr = rox_reg_mr,
 	.req_notify_cq = ibv_cmd_req_notify_cq,
+	.rereg_mr = rox_rereg_mr,
+	.resize_cq = rox_resize_cq,
 };
 
 static int rox_init_context(struct rox_context *ctx)

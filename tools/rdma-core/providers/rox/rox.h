@@ -45,7 +45,7 @@ struct rox_context {
 struct rox_cq {
 	struct verbs_cq vcq;
 	struct rox_ring ring;
-	/* Unless single_threaded, covers the consumer index and what follows. */
+	/* Unless single_threaded, covers the ring and what follows. */
 	pthread_spinlock_t lock;
 	/* The completion at which an extended poll stands */
 	struct ibv_wc wc;
@@ -63,7 +63,7 @@ struct rox_wq {
 	struct rox_ring ring;
 	uint32_t max_wr;
 	uint32_t max_sge;
-	/* Covers the producer index, and the entries from there to next. */
+	/* Covers the producer index, the entries from there to next, and a resize. */
 	pthread_spinlock_t lock;
 	/* The index after the entries that are built but not yet published */
 	uint32_t next;
@@ -72,6 +72,7 @@ struct rox_wq {
 struct rox_qp {
 	struct verbs_qp vqp;
 	struct rox_wq sq;
+	/* Has no ring if the QP has an SRQ. */
 	struct rox_wq rq;
 	/* Under sq.lock: the ibv_wr_*() batch's latest entry and first error */
 	struct rox_send_wqe *wqe;
@@ -79,10 +80,23 @@ struct rox_qp {
 
 	uint32_t max_inline;
 	uint32_t caps;
-	/* The enum ibv_qp_create_send_ops_flags that this QP can post */
-	uint64_t send_ops;
+	/* The enum ibv_qp_create_send_ops_flags that each style of post takes */
+	uint32_t classic_ops;
+	uint32_t extended_ops;
 	struct rox_map map;
 	struct rox_orphan orphan;
+};
+
+struct rox_srq {
+	struct ibv_srq ibsrq;
+	struct rox_wq rq;
+	struct rox_map map;
+	struct rox_orphan orphan;
+};
+
+struct rox_ah {
+	struct ibv_ah ibah;
+	struct rox_av av;
 };
 
 static inline struct rox_context *to_rox_context(struct ibv_context *context)
@@ -100,6 +114,24 @@ static inline struct rox_qp *to_rox_qp(struct ibv_qp *qp)
 	return container_of(qp, struct rox_qp, vqp.qp);
 }
 
+static inline struct rox_srq *to_rox_srq(struct ibv_srq *srq)
+{
+	return container_of(srq, struct rox_srq, ibsrq);
+}
+
+static inline struct rox_ah *to_rox_ah(struct ibv_ah *ah)
+{
+	return container_of(ah, struct rox_ah, ibah);
+}
+
+static inline void rox_wq_init(struct rox_wq *wq, uint32_t max_wr,
+			       uint32_t max_sge)
+{
+	pthread_spin_init(&wq->lock, PTHREAD_PROCESS_PRIVATE);
+	wq->max_wr = max_wr;
+	wq->max_sge = max_sge;
+}
+
 /*
  * Removing a device destroys its objects in the kernel, and every command then
  * fails with EIO. Only the provider's part is left, so destruction goes on.
@@ -113,8 +145,15 @@ static inline bool rox_destroy_failed(int err)
 int rox_map(struct ibv_context *context, struct rox_map *map,
 	    const struct rox_mapping *from, int prot);
 void rox_unmap(struct rox_map *map);
+int rox_map_ring(struct ibv_context *context, struct rox_map *map,
+		 struct rox_ring *ring, const struct rox_mapping *from,
+		 const struct rox_ring_desc *desc);
 void rox_free_at_close(struct ibv_context *context, struct rox_orphan *orphan,
 		       void *object);
+
+/* ah.c */
+struct ibv_ah *rox_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
+int rox_destroy_ah(struct ibv_ah *ibah);
 
 /* clock.c */
 void rox_read_clock(const struct rox_context *ctx,
@@ -142,6 +181,7 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 			     struct ibv_comp_channel *channel, int comp_vector);
 struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
+int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
 int rox_destroy_cq(struct ibv_cq *ibcq);
 
 /* memory.c */
@@ -149,18 +189,29 @@ struct ibv_pd *rox_alloc_pd(struct ibv_context *context);
 int rox_dealloc_pd(struct ibv_pd *pd);
 struct ibv_mr *rox_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 			  uint64_t iova, int access);
+int rox_rereg_mr(struct verbs_mr *vmr, int flags, struct ibv_pd *pd, void *addr,
+		 size_t length, int access);
 int rox_dereg_mr(struct verbs_mr *vmr);
+struct ibv_mw *rox_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int rox_dealloc_mw(struct ibv_mw *mw);
 
 /* poll.c */
 int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc);
 void rox_set_poll_ops(struct ibv_cq_ex *cqx);
 
-/* post.c */
-uint64_t rox_send_ops(uint32_t qp_caps);
-int rox_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
-		  struct ibv_send_wr **bad_wr);
+/* post_recv.c */
 int rox_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
 		  struct ibv_recv_wr **bad_wr);
+int rox_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
+		      struct ibv_recv_wr **bad_wr);
+
+/* post_send.c */
+int rox_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
+		  struct ibv_send_wr **bad_wr);
+int rox_bind_mw(struct ibv_qp *ibqp, struct ibv_mw *mw,
+		struct ibv_mw_bind *bind);
+
+/* post_wr.c */
 void rox_set_wr_ops(struct ibv_qp_ex *qpx);
 
 /* qp.c */
@@ -170,6 +221,19 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr);
 int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask);
+int rox_ring_doorbell(struct rox_qp *qp);
+int rox_detach_mcast(struct ibv_qp *ibqp, const union ibv_gid *gid,
+		     uint16_t lid);
 int rox_destroy_qp(struct ibv_qp *ibqp);
+
+/* srq.c */
+struct ibv_srq *rox_create_srq(struct ibv_pd *pd,
+			       struct ibv_srq_init_attr *attr);
+struct ibv_srq *rox_create_srq_ex(struct ibv_context *context,
+				  struct ibv_srq_init_attr_ex *attr);
+int rox_modify_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr,
+		   int attr_mask);
+int rox_query_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr);
+int rox_destroy_srq(struct ibv_srq *ibsrq);
 
 #endif /* ROX_H */

@@ -65,6 +65,7 @@ struct roxdv_ring {
 struct roxdv_qp_attr {
 	uint64_t comp_mask;
 	struct roxdv_ring sq;
+	/* All zero if the QP has an SRQ */
 	struct roxdv_ring rq;
 	/* The one mapping of the context's cmd_fd that holds both rings */
 	uint64_t mmap_offset;
@@ -83,6 +84,7 @@ struct roxdv_cq_attr {
 	uint64_t mmap_length;
 };
 
+/* Resizing the CQ moves its ring. */
 int roxdv_query_cq(struct ibv_cq *cq, struct roxdv_cq_attr *attr, size_t size);
 
 /* Items for ibv_read_counters_ex() */
