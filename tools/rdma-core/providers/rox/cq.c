@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-/* Creating, resizing and destroying completion queues. */
+/* Creating, changing and destroying completion queues. */
 
 #include <config.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "rox.h"
 
@@ -96,6 +97,33 @@ int rox_resize_cq(struct ibv_cq *ibcq, int cqe)
 				   &resp.mapping, &resp.ring);
 	pthread_spin_unlock(&cq->lock);
 	return err;
+}
+
+/*
+ * Removes a QP's completions. The kernel writes only beyond the producer index,
+ * so the others close up towards that, and the consumer index follows.
+ */
+void rox_purge_cq(struct ibv_cq *ibcq, uint32_t qp_num)
+{
+	struct rox_cq *cq = to_rox_cq(ibcq);
+	struct rox_ring *ring = &cq->ring;
+	uint32_t oldest, from, to;
+
+	pthread_spin_lock(&cq->lock);
+	oldest = rox_ring_consumer(ring);
+	from = rox_ring_producer(ring);
+	to = from;
+
+	while (from != oldest) {
+		const struct rox_cqe *cqe = rox_ring_entry(ring, --from);
+
+		if (cqe->qp_num != qp_num && --to != from)
+			memcpy(rox_ring_entry(ring, to), cqe, ring->entry_size);
+	}
+
+	if (to != oldest)
+		rox_store_release(&ring->header->consumer, to);
+	pthread_spin_unlock(&cq->lock);
 }
 
 int rox_destroy_cq(struct ibv_cq *ibcq)

@@ -154,24 +154,37 @@ int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
 				sizeof(cmd));
 }
 
-int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
+static int reset_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	bool reset = attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET;
 	struct rox_qp *qp = to_rox_qp(ibqp);
 	struct ibv_modify_qp cmd = {};
 	int err;
 
 	/* A post that began before a reset must not land in the next connection. */
-	if (reset) {
-		pthread_spin_lock(&qp->sq.lock);
-		pthread_spin_lock(&qp->rq.lock);
-	}
+	pthread_spin_lock(&qp->sq.lock);
+	pthread_spin_lock(&qp->rq.lock);
 	err = ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
-	if (reset) {
-		pthread_spin_unlock(&qp->rq.lock);
-		pthread_spin_unlock(&qp->sq.lock);
-	}
-	return err;
+	pthread_spin_unlock(&qp->rq.lock);
+	pthread_spin_unlock(&qp->sq.lock);
+	if (err)
+		return err;
+
+	/* Nor must a completion. Unlock first: a poller may be waiting to post. */
+	rox_purge_cq(ibqp->send_cq, ibqp->qp_num);
+	if (ibqp->recv_cq != ibqp->send_cq)
+		rox_purge_cq(ibqp->recv_cq, ibqp->qp_num);
+
+	return 0;
+}
+
+int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	struct ibv_modify_qp cmd = {};
+
+	if (attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+		return reset_qp(ibqp, attr, attr_mask);
+
+	return ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
 }
 
 int rox_ring_doorbell(struct rox_qp *qp)

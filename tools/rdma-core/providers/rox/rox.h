@@ -182,6 +182,7 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
+void rox_purge_cq(struct ibv_cq *ibcq, uint32_t qp_num);
 int rox_destroy_cq(struct ibv_cq *ibcq);
 
 /* memory.c */
