@@ -46,7 +46,7 @@ pub fn encode(flow: &Ipv4Udp, id: u16, headers: &Headers, payload: &[u8]) -> Vec
     let len = headers.packet_len();
     let (ip, udp) = flow.emit(id, len);
     let pad = &[0; 3][..headers.pad()];
-    let mut prefix = icrc::Prefix::ipv4(&ip, &udp).expect("our own IPv4 header");
+    let mut prefix = icrc::Prefix::new(&ip, &udp).expect("our own IPv4 header");
     let crc = prefix.begin::<TableCrc>(id, len, headers.as_bytes());
     let crc = TableCrc::update(TableCrc::update(crc, payload), pad);
     let icrc = icrc::finish(crc);
@@ -70,7 +70,7 @@ pub fn decode(datagram: &[u8]) -> Result<(Packet, &[u8]), Dropped> {
         let ip_len = usize::from(datagram.first()? & 0xf) * 4;
         let (ip, rest) = datagram.split_at_checked(ip_len)?;
         let (udp, bytes) = rest.split_first_chunk::<UDP_LEN>()?;
-        let prefix = icrc::Prefix::ipv4(ip, udp)?;
+        let prefix = icrc::Prefix::new(ip, udp)?;
         Some((prefix, u16::from_be_bytes([ip[4], ip[5]]), bytes))
     };
     let (mut prefix, id, bytes) = split().ok_or(Dropped::Network)?;

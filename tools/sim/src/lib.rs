@@ -24,3 +24,15 @@ pub use crate::{
         World, //
     }, //
 };
+
+/// A responder whose resources are on the heap.
+pub type Responder = roce::Responder<Vec<roce::responder::Resource>>;
+
+/// Every right that a QP can give its peer.
+pub const ALL_RIGHTS: roce::responder::Rights = roce::responder::Rights {
+    write: true,
+    read: true,
+    atomic: true,
+    flush_global: true,
+    flush_persistent: true,
+};

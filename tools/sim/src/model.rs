@@ -161,7 +161,7 @@ fn check_receiver(flow: &Flow, receiver: &Endpoint) -> usize {
 /// Applies the first `length` bytes of a message to the region.
 fn write(memory: &mut [u8], message: &Message, length: usize) {
     assert!(length <= message.payload.len(), "bytes were placed twice");
-    if let (Verb::Write { address, .. }, 1..) = (message.request.verb, length) {
+    if let (Verb::Remote { address, .. }, 1..) = (message.request.verb, length) {
         memory[(address - BASE) as usize..][..length].copy_from_slice(&message.payload[..length]);
     }
 }
@@ -170,7 +170,7 @@ fn write(memory: &mut [u8], message: &Message, length: usize) {
 fn received(message: &Message, placed: usize) -> Received {
     let (kind, data) = match message.request.verb {
         Verb::Send => (Kind::Send, message.payload.clone()),
-        Verb::Write { .. } => (Kind::Write, Vec::new()),
+        _ => (Kind::Write, Vec::new()),
     };
     Received {
         completion: Completion {
@@ -178,6 +178,7 @@ fn received(message: &Message, placed: usize) -> Received {
             kind,
             byte_len: message.request.length,
             immediate: message.request.immediate,
+            invalidated: None,
             solicited: message.request.solicited,
         },
         data,

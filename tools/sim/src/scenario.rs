@@ -10,8 +10,10 @@ use roce::{
     },
     AckTimeout,
     Mtu,
+    Operation,
     Psn,
     RnrTimer,
+    Service,
     Status, //
 };
 
@@ -100,11 +102,13 @@ impl Message {
         };
         let verb = match rng.range(0..=1) {
             0 => Verb::Send,
-            _ if length == 0 => Verb::Write {
+            _ if length == 0 => Verb::Remote {
+                operation: Operation::Write,
                 address: rng.bits(),
                 rkey: 0,
             },
-            _ => Verb::Write {
+            _ => Verb::Remote {
+                operation: Operation::Write,
                 address: BASE + u64::from(rng.range(0..=REGION - length)),
                 rkey: RKEY,
             },
@@ -112,7 +116,7 @@ impl Message {
         let immediate = rng.percent(50).then(|| (rng.bits() as u32).to_be_bytes());
         let capacity = match verb {
             Verb::Send => Some(length + rng.pick(&[0, 0, 1, 5000])),
-            Verb::Write { .. } => immediate.map(|_| rng.pick(&[0, 16])),
+            _ => immediate.map(|_| rng.pick(&[0, 16])),
         };
         Self {
             post_at,
@@ -121,6 +125,7 @@ impl Message {
                 length,
                 immediate,
                 solicited: rng.percent(30),
+                fence: false,
             },
             payload: rng.bytes(length as usize),
             receive: capacity.map(|capacity| (0, Receive::new(capacity))),
@@ -143,7 +148,7 @@ impl Message {
         let choice = if length == 0 { 0 } else { rng.range(0..=4) };
         self.mistake = Some(match (choice, &mut self.request.verb, &mut self.receive) {
             (0, ..) => Mistake::BadRequest,
-            (2.., Verb::Write { rkey, .. }, None) => {
+            (2.., Verb::Remote { rkey, .. }, None) => {
                 *rkey ^= 1;
                 Mistake::BadRemoteKey
             }
@@ -190,12 +195,14 @@ impl Flow {
             .collect();
         Self {
             config: requester::Config {
+                service: Service::Rc,
                 // Most runs cross the end or the middle of the PSN space.
                 psn: Psn::new(rng.pick(&[0, 0, Psn::HALF, 0x12_3456])).minus(rng.range(0..=100)),
                 mtu,
                 timeout: AckTimeout::new(TIMEOUT_CODE).unwrap(),
                 retry_count: 7,
                 rnr_retry: 7,
+                max_rd_atomic: 0,
                 window: rng.pick(&[1, 3, 16, 64, 100, 256, Psn::HALF]),
             },
             min_rnr_timer: RnrTimer::new(rng.range(5..=16) as u8).unwrap(),

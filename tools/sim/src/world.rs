@@ -29,7 +29,6 @@ use roce::{
     Pkey,
     Qpn,
     Requester,
-    Responder,
     Status, //
 };
 
@@ -46,8 +45,10 @@ use crate::{
         Path,
         REGION, //
     },
+    Responder,
     Rng,
-    Scenario, //
+    Scenario,
+    ALL_RIGHTS, //
 };
 
 /// A run with more steps than this is a livelock or a storm of packets.
@@ -131,12 +132,13 @@ impl<'a> World<'a> {
         let (outgoing, incoming) = (&scenario.flows[side], &scenario.flows[1 - side]);
         let mut requester = Requester::new(outgoing.base);
         requester.start(outgoing.config);
-        let mut responder = Responder::new();
-        responder.start(responder::Config {
+        let mut responder = Responder::new(Vec::new());
+        responder.configure(responder::Config {
+            service: incoming.config.service,
             psn: incoming.config.psn,
             mtu: incoming.config.mtu,
             min_rnr_timer: incoming.min_rnr_timer,
-            remote_write: true,
+            rights: ALL_RIGHTS,
         });
         Endpoint {
             requester,
@@ -238,6 +240,7 @@ impl<'a> World<'a> {
                     assert!(!self.deliver(side, &burst, payload));
                 }
                 Ok((Body::Ack(ack), _)) => self.acknowledge(side, &ack),
+                Ok((body, _)) => panic!("nobody sent {body:?}"),
                 Err(why) => self.trace(side, format_args!("drops a datagram: {why:?}")),
             }
             // Batches end anywhere.

@@ -6,7 +6,7 @@ use roce::{
     responder::{
         Config,
         Outcome,
-        PlaceError, //
+        Rights, //
     },
     wire::{
         self,
@@ -16,11 +16,12 @@ use roce::{
     Mtu,
     Operation,
     Pkey,
+    PlaceError,
     Psn,
     Qpn,
-    Responder,
     Reth,
     RnrTimer,
+    Service,
     Status, //
 };
 use sim::{
@@ -31,7 +32,9 @@ use sim::{
         BASE,
         RKEY, //
     },
-    Rng, //
+    Responder,
+    Rng,
+    ALL_RIGHTS, //
 };
 
 const MTUS: [Mtu; 3] = [Mtu::B256, Mtu::B512, Mtu::B1024];
@@ -53,6 +56,7 @@ fn message(rng: &mut Rng, psn: Psn, mtu: Mtu) -> Burst {
         _ => {}
     }
     Burst {
+        service: Service::Rc,
         operation: rng.pick(&[Operation::Send, Operation::Write]),
         psn,
         length,
@@ -63,6 +67,7 @@ fn message(rng: &mut Rng, psn: Psn, mtu: Mtu) -> Burst {
         ack_request: true,
         reth,
         immediate: rng.percent(50).then_some([1, 2, 3, 4]),
+        invalidate: None,
     }
 }
 
@@ -112,13 +117,17 @@ fn singly(qp: &mut Responder, queue: &mut Receives, burst: &Burst, payload: &[u8
 fn a_burst_equals_its_packets() {
     for_each_seed(10_000, |rng| {
         let config = Config {
+            service: Service::Rc,
             psn: Psn::new(0).minus(rng.range(0..=20)),
             mtu: rng.pick(&MTUS),
             min_rnr_timer: RnrTimer::default(),
-            remote_write: !rng.percent(2),
+            rights: Rights {
+                write: !rng.percent(2),
+                ..ALL_RIGHTS
+            },
         };
-        let (mut whole, mut queue) = (Responder::new(), Receives::new(REGION as usize));
-        whole.start(config);
+        let (mut whole, mut queue) = (Responder::new(Vec::new()), Receives::new(REGION as usize));
+        whole.configure(config);
         let error = rng.pick(&[PlaceError::Destination, PlaceError::Device]);
         queue.hole = rng
             .percent(15)

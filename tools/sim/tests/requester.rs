@@ -16,9 +16,11 @@ use roce::{
     Event,
     Mtu,
     Nak,
+    Operation,
     Psn,
     Requester,
     RnrTimer,
+    Service,
     Status::{
         self,
         *, //
@@ -31,11 +33,13 @@ use sim::queues::Sends;
 /// The first PSN. Tests count packets from it, and so cross the wrap.
 const START: Psn = Psn::new(0xff_fffe);
 const CONFIG: Config = Config {
+    service: Service::Rc,
     psn: START,
     mtu: Mtu::B256,
     timeout: AckTimeout::new(10).unwrap(),
     retry_count: 2,
     rnr_retry: 2,
+    max_rd_atomic: 2,
     window: 256,
 };
 const TIMEOUT: u64 = 4096 << 10;
@@ -50,6 +54,7 @@ fn send_of(length: u32) -> Request {
         length,
         immediate: None,
         solicited: false,
+        fence: false,
     }
 }
 
@@ -169,7 +174,8 @@ fn ack_requests_do_not_depend_on_the_cuts() {
 
 #[test]
 fn only_what_takes_a_receive_is_solicited() {
-    let write = Verb::Write {
+    let write = Verb::Remote {
+        operation: Operation::Write,
         address: 0,
         rkey: 0,
     };
@@ -183,7 +189,7 @@ fn only_what_takes_a_receive_is_solicited() {
             verb,
             immediate,
             solicited: true,
-            length: 300,
+            ..send_of(300)
         }));
         assert!(!qp.peek(1).unwrap().burst.solicited);
         assert_eq!(qp.peek(2).unwrap().burst.solicited, solicited);

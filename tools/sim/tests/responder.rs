@@ -8,7 +8,8 @@ use roce::{
         Config,
         Kind,
         Outcome,
-        PlaceError, //
+        Resource,
+        Rights, //
     },
     AsyncEvent,
     Burst,
@@ -16,10 +17,11 @@ use roce::{
     Mtu,
     Nak,
     Operation,
+    PlaceError,
     Psn,
-    Responder,
     Reth,
     RnrTimer,
+    Service,
     Status::{
         self,
         *, //
@@ -27,20 +29,25 @@ use roce::{
     Syndrome,
     MAX_MESSAGE, //
 };
-use sim::queues::{
-    Receive,
-    Receives,
-    BASE,
-    RKEY, //
+use sim::{
+    queues::{
+        Receive,
+        Receives,
+        BASE,
+        RKEY, //
+    },
+    Responder,
+    ALL_RIGHTS, //
 };
 
 /// The first PSN. Tests count packets from it, and so cross the wrap.
 const START: Psn = Psn::new(0xff_fffe);
 const CONFIG: Config = Config {
+    service: Service::Rc,
     psn: START,
     mtu: Mtu::B256,
     min_rnr_timer: RnrTimer::new(12).unwrap(),
-    remote_write: true,
+    rights: ALL_RIGHTS,
 };
 const REGION: u32 = 2048;
 const ACK: Syndrome = Syndrome::Ack;
@@ -50,6 +57,7 @@ const RNR: Syndrome = Syndrome::Rnr(CONFIG.min_rnr_timer);
 /// A whole SEND that starts at this packet.
 fn send(packet: u32, length: u32) -> Burst {
     Burst {
+        service: Service::Rc,
         operation: Operation::Send,
         psn: START.plus(packet),
         length,
@@ -60,6 +68,7 @@ fn send(packet: u32, length: u32) -> Burst {
         ack_request: true,
         reth: Reth::default(),
         immediate: None,
+        invalidate: None,
     }
 }
 
@@ -101,14 +110,14 @@ impl Qp {
         queue
             .posted
             .extend(receives.iter().map(|&n| Receive::new(n)));
-        let responder = Responder::default();
+        let responder = Responder::new(vec![Resource::default(); 2]);
         Self { responder, queue }
     }
 
     /// The same in RTR.
     fn ready(receives: &[u32]) -> Self {
         let mut qp = Self::init(receives);
-        qp.responder.start(CONFIG);
+        qp.responder.configure(CONFIG);
         qp
     }
 
@@ -177,7 +186,7 @@ fn only_the_first_request_is_reported() {
     let mut qp = Qp::init(&[]);
     assert_eq!(qp.receive(write(0, 1)), Outcome::default());
     assert_eq!((qp.answer_to(&[]), qp.written()), (None, 0));
-    qp.responder.start(CONFIG);
+    qp.responder.configure(CONFIG);
     assert!(qp.receive(write(0, 1)).first_request);
     assert!(!qp.receive(write(1, 1)).first_request);
 }
@@ -192,6 +201,7 @@ fn a_write_with_immediate_leaves_its_receive_untouched() {
         kind: Kind::Write,
         byte_len: 769,
         immediate: Some(*b"imm!"),
+        invalidated: None,
         solicited: true,
     };
     assert_eq!(qp.queue.completed[0].completion, completion);
@@ -215,7 +225,10 @@ fn a_send_with_no_receive_is_refused_at_its_first_packet() {
     assert_eq!(qp.count(Event::OutOfSequence), 3);
 
     let timer = RnrTimer::new(3).unwrap();
-    qp.responder.set_min_rnr_timer(timer);
+    qp.responder.configure(Config {
+        min_rnr_timer: timer,
+        ..CONFIG
+    });
     let answer = qp.answer_to(&[send(0, 600)]);
     assert_eq!(answer, Some((Syndrome::Rnr(timer), 0)));
 }
@@ -281,16 +294,24 @@ fn a_nak_stands_while_a_dropped_packet_is_missing() {
 }
 
 #[test]
-fn invalid_requests_raise_an_event() {
-    let read = with(send(0, 0), |b| b.operation = Operation::Unsupported(0x0c));
+fn a_wrong_opcode_is_an_invalid_request() {
+    for burst in [
+        with(send(0, 0), |b| b.operation = Operation::Unsupported(0x15)),
+        with(send(0, 256), |b| b.first = false),
+    ] {
+        let event = Err(AsyncEvent::InvalidRequest);
+        Qp::ready(&[999, 999]).fails(burst, 0, Nak::InvalidRequest, event);
+    }
+}
+
+#[test]
+fn a_wrong_length_is_an_access_violation() {
     let too_long = with(write(0, 256), |b| {
         b.last = false;
         b.reth.length = MAX_MESSAGE + 1;
     });
     for (burst, packet) in [
-        (read, 0),
         (too_long, 0),
-        (with(send(0, 256), |b| b.first = false), 0),
         (with(send(0, 255), |b| b.last = false), 0),
         (with(send(0, 257), |b| b.mtu = Mtu::B512), 0),
         (with(write(0, 600), |b| b.mtu = Mtu::B512), 0),
@@ -300,7 +321,7 @@ fn invalid_requests_raise_an_event() {
         (with(write(0, 1), |b| b.reth.length = 0), 0),
     ] {
         let mut qp = Qp::ready(&[999, 999]);
-        let event = Err(AsyncEvent::InvalidRequest);
+        let event = Err(AsyncEvent::AccessError);
         qp.fails(burst, packet, Nak::InvalidRequest, event);
         assert_eq!(qp.written(), packet as usize * 256);
     }
@@ -308,9 +329,9 @@ fn invalid_requests_raise_an_event() {
 
 #[test]
 fn an_unsupported_request_is_invalid_only_in_sequence() {
-    let read = with(send(1, 0), |b| b.operation = Operation::Unsupported(0x0c));
+    let reserved = with(send(1, 0), |b| b.operation = Operation::Unsupported(0x15));
     let mut qp = Qp::ready(&[]);
-    assert_eq!(qp.answer_to(&[read]), Some((SEQUENCE, 0)));
+    assert_eq!(qp.answer_to(&[reserved]), Some((SEQUENCE, 0)));
     assert!(qp.responder.is_running());
 }
 
@@ -328,7 +349,13 @@ fn an_invalid_request_inside_a_send_is_reported_by_its_receive() {
 fn the_access_flag_governs_even_an_empty_write() {
     let mut qp = Qp::ready(&[0, 0]);
     assert_eq!(qp.answer_to(&[write(0, 0)]), Some((ACK, 0)));
-    qp.responder.set_remote_write(false);
+    qp.responder.configure(Config {
+        rights: Rights {
+            write: false,
+            ..ALL_RIGHTS
+        },
+        ..CONFIG
+    });
     let event = Err(AsyncEvent::InvalidRequest);
     qp.fails(write(1, 0), 1, Nak::InvalidRequest, event);
 }
@@ -405,7 +432,7 @@ fn a_partly_filled_receive_is_flushed_first_and_in_steps() {
     qp.answer_to(&[nth(send(0, 600), 0)]);
     assert_eq!(qp.statuses(), []);
     qp.responder.fail();
-    qp.responder.start(CONFIG);
+    qp.responder.configure(CONFIG);
     for (more, done) in [(true, 2), (false, 3)] {
         assert_eq!(qp.responder.flush(&mut qp.queue, 2), more);
         assert_eq!(qp.queue.statuses(), vec![Flushed; done]);

@@ -25,6 +25,7 @@ use roce::{
     Qpn,
     Reth,
     RnrTimer,
+    Service,
     Syndrome, //
 };
 use sim::{
@@ -90,6 +91,7 @@ fn every_request_opcode_matches_its_vector() {
         let operation = [Operation::Send, Operation::Write][opcode / 6];
         let has_reth = first && operation == Operation::Write;
         let burst = Burst {
+            service: Service::Rc,
             operation,
             psn: PSN,
             length,
@@ -100,6 +102,7 @@ fn every_request_opcode_matches_its_vector() {
             ack_request: last,
             reth: if has_reth { reth } else { Reth::default() },
             immediate: immediate.then_some([0xde, 0xad, 0xbe, 0xef]),
+            invalidate: None,
         };
         let payload = &b"rox rocks"[..length as usize];
         let bytes = vector(&format!("request-{opcode}"));
@@ -171,12 +174,13 @@ fn one_prefix_serves_a_batch_at_one_update_a_packet() {
     }
 
     let (ip, udp) = FLOW.emit(ID - 3, 9000);
-    let mut prefix = icrc::Prefix::ipv4(&ip, &udp).unwrap();
+    let mut prefix = icrc::Prefix::new(&ip, &udp).unwrap();
     // The last of these is more than any header, and so takes a second call.
     for (name, header_len, calls) in [
         ("request-11", 32, 1),
         ("request-1", 12, 1),
-        ("request-6", 36, 2),
+        ("request-6", 36, 1),
+        ("long", 44, 2),
     ] {
         let bytes = vector(name).split_off(NETWORK);
         let (covered, wanted) = bytes.split_at(bytes.len() - 4);
@@ -187,7 +191,7 @@ fn one_prefix_serves_a_batch_at_one_update_a_packet() {
 }
 
 #[test]
-fn a_prefix_needs_a_whole_ipv4_header() {
+fn a_prefix_needs_a_whole_ip_header() {
     for (first, len, good) in [
         (0x45, 20, true),
         (0x4f, 60, true),
@@ -195,30 +199,34 @@ fn a_prefix_needs_a_whole_ipv4_header() {
         (0x45, 24, false),
         (0x44, 16, false),
         (0x65, 20, false),
+        (0x60, 40, true),
+        (0x60, 48, false),
+        (0x55, 20, false),
         (0x45, 0, false),
     ] {
-        let prefix = icrc::Prefix::ipv4(&vec![first; len], &[0; 8]);
+        let prefix = icrc::Prefix::new(&vec![first; len], &[0; 8]);
         assert_eq!(prefix.is_some(), good, "{first:#x} in {len} bytes");
     }
 }
 
 #[test]
 fn opcodes_that_we_lack_are_requests_or_drops() {
-    let read = decode(&vector("read")).unwrap().0.body;
-    assert!(matches!(read, Body::Request(b) if b.operation == Operation::Unsupported(0x0c)));
     let cnp = decode(&vector("cnp")).err();
     assert_eq!(cnp, Some(Dropped::Parse(ParseError::Opcode)));
 
-    for opcode in (0x0c..=0xff).filter(|&opcode| opcode != 0x11) {
-        // A full SEND with invalidate is longer than any payload, and still one packet.
+    for opcode in 0..=0xff {
+        // With its unknown headers it is longer than any payload, and still one packet.
         let found = parse_changed("read", 12 + 4 + 4096 + 4, &[(0, opcode)]);
-        match (opcode, found) {
-            (0x0c | 0x13..=0x1f, Ok(Body::Request(burst))) => {
+        match opcode {
+            0x15 | 0x18..=0x1b | 0x1d..=0x1f => {
+                let Ok(Body::Request(burst)) = found else {
+                    panic!("{opcode:#x} gave {found:?}");
+                };
                 assert_eq!(burst.operation, Operation::Unsupported(opcode));
                 assert_eq!(burst.packet_count(), 1);
             }
-            (0x0d..=0x12 | 0x20.., Err(ParseError::Opcode)) => {}
-            _ => panic!("{opcode:#x} gave {found:?}"),
+            0x00..=0x2b | 0x64 | 0x65 => assert_ne!(found, Err(ParseError::Opcode)),
+            _ => assert_eq!(found, Err(ParseError::Opcode), "{opcode:#x}"),
         }
     }
 }

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The responder's side: receives, a memory region and its keys.
+
+use std::{
+    collections::{
+        BTreeSet,
+        VecDeque, //
+    },
+    ops::Range, //
+};
+
+use roce::{
+    responder::{
+        Completion,
+        ReceiveQueue,
+        Right,
+        Sink,
+        Target, //
+    },
+    Atomic,
+    Event,
+    Flush,
+    PlaceError,
+    Reth,
+    Status, //
+};
+
+use super::{
+    Counters,
+    Stall, //
+};
+
+/// The address of the one memory region.
+pub const BASE: u64 = 0x7f00_ffff_f000;
+
+/// That region's key.
+pub const RKEY: u32 = 0x1234_5678;
+
+/// A receive work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receive {
+    /// Its size, or what is wrong with it.
+    pub capacity: Result<u32, Status>,
+    /// The bytes before an SGE with a bad key.
+    pub writable: usize,
+}
+
+impl Receive {
+    /// Makes a good receive.
+    pub fn new(capacity: u32) -> Self {
+        Self {
+            capacity: Ok(capacity),
+            writable: usize::MAX,
+        }
+    }
+}
+
+/// A completed receive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Received {
+    /// Its completion.
+    pub completion: Completion,
+    /// What was written to its buffer.
+    pub data: Vec<u8>,
+    /// The value of [`Receives::placed`] at the time.
+    pub placed: usize,
+}
+
+/// A receive queue, and a memory region at [`BASE`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receives {
+    /// The receives not yet taken.
+    pub posted: VecDeque<Receive>,
+    current: Option<(Receive, Vec<u8>)>,
+    /// The completed receives.
+    pub completed: Vec<Received>,
+    /// The region.
+    pub memory: Vec<u8>,
+    /// The valid keys. Each gives every right to the whole region.
+    pub keys: BTreeSet<u32>,
+    /// When the region, a receive or a key is not ready.
+    pub stall: Stall,
+    /// From this offset on, placing in the region fails so.
+    pub hole: Option<(usize, PlaceError)>,
+    /// The bytes of all the placements and atomics that succeeded.
+    pub placed: usize,
+    /// Each FLUSH, after the value of `placed` at the time.
+    pub flushes: Vec<(usize, Flush)>,
+    /// What the responder counted.
+    pub counters: Counters,
+}
+
+impl Receives {
+    /// Makes an empty queue, and a region of that many zeroes.
+    pub fn new(region: usize) -> Self {
+        Self {
+            memory: vec![0; region],
+            keys: [RKEY].into(),
+            ..Self::default()
+        }
+    }
+
+    /// Lists the status of each completed receive.
+    pub fn statuses(&self) -> Vec<Status> {
+        self.completed.iter().map(|r| r.completion.status).collect()
+    }
+
+    /// Returns a range of the region, if the key is good for it.
+    fn range(&self, reth: &Reth) -> Option<Range<usize>> {
+        let start = usize::try_from(reth.address.checked_sub(BASE)?).ok()?;
+        let end = start.checked_add(reth.length as usize)?;
+        (self.keys.contains(&reth.rkey) && end <= self.memory.len()).then_some(start..end)
+    }
+
+    /// Returns the payload of a response, if its key is good for it.
+    pub fn read(&self, source: &Reth) -> Option<&[u8]> {
+        match source.length {
+            0 => Some(&[]),
+            _ => Some(&self.memory[self.range(source)?]),
+        }
+    }
+
+    /// Joins the queue with a burst's payload. Bytes beyond `payload` are unreadable.
+    pub fn sink<'a>(&'a mut self, payload: &'a [u8]) -> impl Sink + 'a {
+        Delivery {
+            queue: self,
+            payload,
+            placed: 0,
+        }
+    }
+}
+
+impl ReceiveQueue for Receives {
+    fn take_receive(&mut self) -> Option<Result<u32, Status>> {
+        assert!(self.current.is_none(), "a receive was abandoned");
+        let receive = self.posted.pop_front()?;
+        self.current = Some((receive, Vec::new()));
+        Some(receive.capacity)
+    }
+
+    fn complete(&mut self, completion: &Completion) {
+        let (_, data) = self.current.take().expect("no receive to complete");
+        self.completed.push(Received {
+            completion: *completion,
+            data,
+            placed: self.placed,
+        });
+    }
+
+    fn count(&mut self, event: Event, n: u32) {
+        self.counters.add(event, n);
+    }
+}
+
+struct Delivery<'a> {
+    queue: &'a mut Receives,
+    payload: &'a [u8],
+    /// The bytes of the latest placement.
+    placed: usize,
+}
+
+impl ReceiveQueue for Delivery<'_> {
+    fn take_receive(&mut self) -> Option<Result<u32, Status>> {
+        self.queue.take_receive()
+    }
+
+    fn complete(&mut self, completion: &Completion) {
+        self.queue.complete(completion);
+    }
+
+    fn count(&mut self, event: Event, n: u32) {
+        self.queue.count(event, n);
+    }
+}
+
+impl Sink for Delivery<'_> {
+    fn check(&mut self, reth: &Reth, right: Right) -> bool {
+        let Right::Flush(flush) = right else {
+            assert_ne!(reth.length, 0, "an empty range needs no key");
+            return self.queue.range(reth).is_some();
+        };
+        let allowed = match flush.whole_region {
+            true => self.queue.keys.contains(&reth.rkey),
+            false => self.queue.range(reth).is_some(),
+        };
+        if allowed {
+            self.queue.flushes.push((self.queue.placed, flush));
+        }
+        allowed
+    }
+
+    fn place(&mut self, offset: u32, length: u32, target: Target) -> Result<(), PlaceError> {
+        assert_ne!(length, 0, "nothing to place");
+        let (offset, length) = (offset as usize, length as usize);
+        let source = self.payload.get(offset..offset + length);
+        let source = source.ok_or(PlaceError::Source)?;
+        self.queue.stall.access()?;
+
+        let (memory, start, (limit, error)) = match target {
+            Target::Receive { offset } => {
+                let (receive, data) = self.queue.current.as_mut().expect("no receive to fill");
+                let end = offset as usize + length;
+                assert!(end <= receive.capacity.expect("a bad receive") as usize);
+                data.resize(data.len().max(end.min(receive.writable)), 0);
+                let hole = (receive.writable, PlaceError::Destination);
+                (data, offset as usize, hole)
+            }
+            Target::Memory { address, rkey } => {
+                if !self.queue.keys.contains(&rkey) {
+                    return Err(PlaceError::Destination);
+                }
+                let hole = self.queue.hole.unwrap_or((usize::MAX, PlaceError::Device));
+                (&mut self.queue.memory, (address - BASE) as usize, hole)
+            }
+        };
+
+        // Like a scatter list, it is filled up to the part that fails.
+        let good = limit.saturating_sub(start).min(length);
+        if good != 0 {
+            memory[start..start + good].copy_from_slice(&source[..good]);
+        }
+        if good < length {
+            return Err(error);
+        }
+        self.queue.placed += length;
+        self.placed = length;
+        Ok(())
+    }
+
+    fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError> {
+        assert_eq!((reth.address % 8, reth.length), (0, 8), "not a word");
+        let range = self.queue.range(reth).ok_or(PlaceError::Destination)?;
+        self.queue.stall.access()?;
+        let word = &mut self.queue.memory[range];
+        let original = u64::from_le_bytes(word.try_into().unwrap());
+        word.copy_from_slice(&match atomic {
+            Atomic::CompareSwap { compare, swap } if compare == original => swap.to_le_bytes(),
+            Atomic::CompareSwap { .. } => original.to_le_bytes(),
+            Atomic::FetchAdd(add) => original.wrapping_add(add).to_le_bytes(),
+            Atomic::Write(bytes) => bytes,
+        });
+        self.queue.placed += word.len();
+        Ok(original)
+    }
+
+    fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {
+        let result = self.queue.stall.access().and_then(|()| {
+            let removed = self.queue.keys.remove(&rkey);
+            removed.then_some(()).ok_or(PlaceError::Destination)
+        });
+        if result.is_err() {
+            // The packet was not executed, so its payload may be placed again.
+            self.queue.placed -= self.placed;
+        }
+        result
+    }
+}
