@@ -2,23 +2,7 @@
 CFLAGS += -O2 -Wall $(KHDR_INCLUDES)
 LDLIBS += -lrox -libverbs -lpthread
 
-TEST_GEN_PROGS := \
-	abi_test \
-	clock_test \
-	counters_test \
-	cq_test \
-	errors_test \
-	interop_test \
-	loss_test \
-	packets_test \
-	ports_test \
-	removal_test \
-	ring_test \
-	settings_test \
-	timestamp_test \
-	traffic_test \
-	verbs_test \
-	write_imm_test
+TEST_GEN_PROGS := $(filter-out stock_test unwind_test,$(basename $(sort $(wildcard *_test.c))))
 TEST_PROGS := kunit.sh tools.sh
 
 # This one can run only on a kernel that injects faults.
