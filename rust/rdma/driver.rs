@@ -5,12 +5,14 @@
 use crate::{
     bindings,
     device::{
+        self,
         Device,
         Driver, //
     },
     net::{
         self,
-        NetDevice, //
+        NetDevice,
+        Watcher, //
     },
 };
 use core::marker::PhantomData;
@@ -41,13 +43,30 @@ impl Drop for Attached {
     }
 }
 
-struct Remover<T>(PhantomData<T>);
+/// Makes the devices of `T` follow their netdevs.
+struct Follower<T>(PhantomData<T>);
 
-impl<T: Driver> net::Watcher for Remover<T> {
+impl<T: Driver> Watcher for Follower<T> {
     fn unregistering(&self, netdev: &NetDevice) {
         if let Some(device) = Attached::find::<T>(netdev) {
             // SAFETY: The device is registered. Removal takes the RTNL, so it has to be queued.
             unsafe { bindings::ib_unregister_device_queued(device.0) };
+        }
+    }
+
+    fn changed(&self, netdev: &NetDevice) {
+        let Some(device) = Attached::find::<T>(netdev) else {
+            return;
+        };
+        let mut port = 0;
+        // SAFETY: The netdev is valid, and `device` is a registered device of `T`.
+        unsafe {
+            if bindings::ib_query_netdev_port(device.0, netdev.as_raw(), &mut port) == 0 {
+                device::data::<T>(device.0).set_mtu(port, netdev.roce_mtu());
+            }
+            // The core leaves out bonds, and all but one of the devices on a netdev. This reports
+            // only a change, so the others do not get their event twice.
+            bindings::ib_dispatch_port_state_event(device.0, netdev.as_raw());
         }
     }
 }
@@ -58,7 +77,7 @@ impl<T: Driver> net::Watcher for Remover<T> {
 #[pin_data(PinnedDrop)]
 pub struct Registration<T: Driver> {
     #[pin]
-    notifier: net::Notifier<Remover<T>>,
+    notifier: net::Notifier<Follower<T>>,
     /// Keeps two new devices from taking the same netdev.
     #[pin]
     adding: Mutex<()>,
@@ -70,7 +89,7 @@ impl<T: Driver> Registration<T> {
         // Dropping this removes every device with the id, which no hardware driver would survive.
         const_assert!(T::ID > bindings::RDMA_DRIVER_IONIC);
         try_pin_init!(Self {
-            notifier <- net::Notifier::register(Remover(PhantomData)),
+            notifier <- net::Notifier::register(Follower(PhantomData)),
             adding <- new_mutex!(()),
         })
     }
@@ -90,7 +109,21 @@ impl<T: Driver> Registration<T> {
             return Err(EEXIST);
         }
         // SAFETY: Dropping `self` removes the device.
-        unsafe { Device::register(name, netdevs, data()?) }
+        let device = unsafe { Device::register(name, netdevs, data()?) }?;
+
+        // The notifier could not find the device until now.
+        net::with_rtnl(|| {
+            let follower = Follower::<T>(PhantomData);
+            for netdev in netdevs {
+                // SAFETY: The netdev is valid, and we hold the RTNL.
+                if unsafe { bindings::netdev_is_registered(netdev.as_raw()) } {
+                    follower.changed(netdev);
+                } else {
+                    follower.unregistering(netdev);
+                }
+            }
+        });
+        Ok(device)
     }
 }
 

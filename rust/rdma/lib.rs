@@ -41,6 +41,7 @@ pub mod bh;
 pub mod debugfs;
 pub mod deferred;
 pub mod global;
+pub mod multimap;
 pub mod net;
 pub mod percpu;
 pub mod random;

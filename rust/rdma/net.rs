@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network interfaces and namespaces, and UDP over IPv4 for protocols that live in the kernel.
+//! Network interfaces and namespaces, and UDP for protocols that live in the kernel.
+//!
+//! An address is an [`Ipv6Addr`]. One of IPv4 is mapped into that space.
 
 mod datagrams;
 mod flow;
+mod interface;
 mod listener;
 
 pub use datagrams::{
@@ -16,6 +19,12 @@ pub use flow::{
     FlowAddress,
     Segmentation, //
 };
+pub use interface::{
+    Charge,
+    Interface,
+    InterfaceIndex,
+    Subscription, //
+};
 pub use listener::{
     Listener,
     Receiver,
@@ -23,7 +32,10 @@ pub use listener::{
 };
 
 use crate::bindings;
-use core::ptr::NonNull;
+use core::{
+    net::Ipv6Addr,
+    ptr::NonNull, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -34,8 +46,24 @@ use kernel::{
     types::Opaque, //
 };
 
+#[inline]
+fn in6_addr(address: Ipv6Addr) -> bindings::in6_addr {
+    let mut raw = bindings::in6_addr::default();
+    raw.in6_u.u6_addr8 = address.octets();
+    raw
+}
+
+/// Runs `f` under the RTNL, so that no netdev changes meanwhile.
+pub(crate) fn with_rtnl(f: impl FnOnce()) {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::rtnl_lock() };
+    f();
+    // SAFETY: This task took the lock above.
+    unsafe { bindings::rtnl_unlock() };
+}
+
 /// Names a network namespace. No other will ever have the same.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NamespaceId(u64);
 
 /// Keeps a namespace from being destroyed, so it is not for keeping.
@@ -113,6 +141,12 @@ impl NetDevice {
         unsafe { bindings::netdev_is_ethernet(self.as_raw()) }
     }
 
+    /// Returns the largest `enum ib_mtu` whose packets fit in its frames, or else the smallest.
+    pub fn roce_mtu(&self) -> u32 {
+        // SAFETY: The netdev is valid.
+        unsafe { bindings::netdev_roce_mtu(self.as_raw()) }
+    }
+
     /// Returns whether both interfaces have the same bond as their master.
     pub fn shares_bond_with(&self, other: &Self) -> bool {
         // SAFETY: Both netdevs are valid.
@@ -139,6 +173,9 @@ pub(crate) trait Watcher: Send + Sync {
     /// Is called under the RTNL when `netdev` is deleted or leaves its namespace, perhaps more than
     /// once, and for every netdev when the notifier is dropped.
     fn unregistering(&self, netdev: &NetDevice);
+
+    /// Is called under the RTNL when the state, carrier or MTU of `netdev` may have changed.
+    fn changed(&self, _netdev: &NetDevice) {}
 }
 
 /// Watches the interfaces of all namespaces.
@@ -187,14 +224,20 @@ impl<W: Watcher> Notifier<W> {
         event: c_ulong,
         info: *mut c_void,
     ) -> c_int {
-        if event == bindings::NETDEV_UNREGISTER as c_ulong {
-            // SAFETY: The watcher is initialised while the block is registered, and the RTNL keeps
-            // the event's netdev valid.
-            unsafe {
-                let this = kernel::container_of!(Opaque::cast_from(block), Self, block);
-                let netdev = NetDevice::from_raw(bindings::netdev_notifier_info_to_dev(info));
-                (*this).watcher.unregistering(netdev);
-            }
+        // SAFETY: The watcher is initialised while the block is registered, and the RTNL keeps the
+        // event's netdev valid.
+        let (watcher, netdev) = unsafe {
+            let this = kernel::container_of!(Opaque::cast_from(block), Self, block);
+            let netdev = bindings::netdev_notifier_info_to_dev(info);
+            (&(*this).watcher, NetDevice::from_raw(netdev))
+        };
+        match event as bindings::netdev_cmd {
+            bindings::NETDEV_UNREGISTER => watcher.unregistering(netdev),
+            bindings::NETDEV_UP
+            | bindings::NETDEV_DOWN
+            | bindings::NETDEV_CHANGE
+            | bindings::NETDEV_CHANGEMTU => watcher.changed(netdev),
+            _ => {}
         }
         bindings::NOTIFY_DONE as c_int
     }

@@ -67,6 +67,14 @@ impl GidEntry {
         unsafe { (*self.0.get()).index }
     }
 
+    /// Returns the VLAN id that a completion must have for the core to find this entry.
+    pub fn vlan_id(&self) -> Option<u16> {
+        // SAFETY: The entry is valid.
+        unsafe { bindings::gid_vlan_id(self.0.get()) }
+            .try_into()
+            .ok()
+    }
+
     /// Returns the interface that has the address, until the address is removed.
     pub fn netdev(&self) -> Option<ARef<NetDevice>> {
         // SAFETY: The entry is valid.
@@ -78,6 +86,9 @@ impl GidEntry {
 
 /// The part of a driver's device that has to do with its ports and their netdevs.
 pub trait Ports {
+    /// The data for an entry of a GID table.
+    type Gid: Send + 'static;
+
     /// The size of each port's GID table.
     const GIDS_PER_PORT: u16;
     /// The longest message in bytes.
@@ -90,10 +101,13 @@ pub trait Ports {
     fn enable(&self, name: &CStr) -> Result;
 
     /// Is called when a port gains an address, possibly under the RTNL.
-    fn add_gid(&self, entry: &GidEntry) -> Result;
+    fn add_gid(&self, entry: &GidEntry) -> Result<Self::Gid>;
 
     /// Is called when a port loses an address, possibly under the RTNL.
-    fn del_gid(&self, entry: &GidEntry);
+    fn del_gid(&self, gid: Self::Gid);
+
+    /// Is called under the RTNL with a port's active `enum ib_mtu`, whenever it may have changed.
+    fn set_mtu(&self, port: u32, mtu: u32);
 
     /// Reads the counter that has `index` in [`Self::PORT_COUNTERS`].
     fn port_counter(&self, port: u32, index: usize) -> u64;
@@ -182,7 +196,7 @@ unsafe extern "C" fn query_pkey(
 /// Must be called by the core, as installed.
 unsafe extern "C" fn add_gid<T: Driver>(
     entry: *const bindings::ib_gid_attr,
-    _context: *mut *mut c_void,
+    context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The entry is valid during the call. The table goes before the device's data.
     let (device, entry) = unsafe {
@@ -191,7 +205,13 @@ unsafe extern "C" fn add_gid<T: Driver>(
             GidEntry::from_raw(entry),
         )
     };
-    from_result(|| device.add_gid(entry).map(|()| 0))
+    from_result(|| {
+        let room = KBox::new_uninit(GFP_KERNEL)?;
+        let gid = KBox::write(room, device.add_gid(entry)?);
+        // SAFETY: The entry's context is ours, and valid for writes.
+        unsafe { context.write(KBox::into_raw(gid).cast()) };
+        Ok(0)
+    })
 }
 
 /// # Safety
@@ -199,10 +219,12 @@ unsafe extern "C" fn add_gid<T: Driver>(
 /// Must be called by the core, as installed.
 unsafe extern "C" fn del_gid<T: Driver>(
     entry: *const bindings::ib_gid_attr,
-    _context: *mut *mut c_void,
+    context: *mut *mut c_void,
 ) -> c_int {
+    // SAFETY: The core deletes an entry once, and only if `add_gid` has set its context.
+    let gid = unsafe { KBox::<T::Gid>::from_raw(context.read().cast()) };
     // SAFETY: The entry is valid during the call. The table goes before the device's data.
-    unsafe { device::data::<T>((*entry).device).del_gid(GidEntry::from_raw(entry)) };
+    unsafe { device::data::<T>((*entry).device) }.del_gid(KBox::into_inner(gid));
     0
 }
 

@@ -7,8 +7,11 @@
 
 #include "debugfs.c"
 #include "memory.c"
+#include "multicast.c"
 #include "netdev.c"
 #include "port.c"
+#include "rculist.c"
+#include "route.c"
 #include "skb.c"
 #include "sync.c"
 #include "time.c"

@@ -28,6 +28,12 @@ bool rdma_helper_netdev_is_ethernet(const struct net_device *ndev)
 	return ndev->type == ARPHRD_ETHER && ndev->addr_len == ETH_ALEN;
 }
 
+/* Needs the RTNL. */
+bool rdma_helper_netdev_is_registered(const struct net_device *ndev)
+{
+	return ndev->reg_state == NETREG_REGISTERED;
+}
+
 int rdma_helper_netdev_index(const struct net_device *ndev)
 {
 	return READ_ONCE(ndev->ifindex);

@@ -15,6 +15,11 @@ __be64 rdma_helper_netdev_guid(const struct net_device *ndev)
 	return guid;
 }
 
+enum ib_mtu rdma_helper_netdev_roce_mtu(const struct net_device *ndev)
+{
+	return iboe_get_mtu(READ_ONCE(ndev->mtu)) ?: IB_MTU_256;
+}
+
 static bool netdev_has_speed(struct net_device *ndev)
 {
 	struct ethtool_link_ksettings settings;
@@ -45,7 +50,7 @@ int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
 		attr->phys_state = IB_PORT_PHYS_STATE_DISABLED;
 
 	attr->phys_mtu = READ_ONCE(ndev->mtu);
-	attr->active_mtu = iboe_get_mtu(attr->phys_mtu) ?: IB_MTU_256;
+	attr->active_mtu = rdma_helper_netdev_roce_mtu(ndev);
 
 	/* The core logs a line at each query of a netdev that has no speed. */
 	attr->active_speed = IB_SPEED_SDR;
@@ -56,6 +61,16 @@ int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
 
 	dev_put(ndev);
 	return err;
+}
+
+/* Returns the VLAN id by which the core looks for the GID, or -1 if none. */
+int rdma_helper_gid_vlan_id(const struct ib_gid_attr *attr)
+{
+	u16 id;
+
+	if (rdma_read_gid_l2_fields(attr, &id, NULL) || id >= VLAN_N_VID)
+		return -1;
+	return id;
 }
 
 /* Returns the GID's netdev with a reference, or NULL once it has none. */

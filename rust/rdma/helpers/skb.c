@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/ip.h>
+#include <linux/ipv6.h>
 #include <linux/skbuff.h>
 #include <linux/udp.h>
+#include <net/route.h>
 
 /* A run of bytes that is contiguous in the kernel's address space. */
 struct rdma_extent {
@@ -75,9 +77,18 @@ void rdma_helper_consume_skb(struct sk_buff *skb)
 	consume_skb(skb);
 }
 
+/* Returns the interface that an skb in a UDP receive handler came in by. */
+int rdma_helper_skb_ingress_index(const struct sk_buff *skb)
+{
+	if (skb->protocol == htons(ETH_P_IPV6))
+		return inet6_iif(skb);
+	return inet_iif(skb);
+}
+
 /* The part of a received skb's data that a queued clone stands for. */
 struct rdma_skb_range {
 	u64 net_cookie;
+	int ifindex;
 	u32 start;
 	u32 end;
 };

@@ -1,17 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <net/ip.h>
-#include <net/route.h>
-#include <net/sch_generic.h>
+#include <net/ip6_checksum.h>
 #include <net/udp.h>
 #include <net/udp_tunnel.h>
 
-struct sock *rdma_helper_udp_listen(struct net *net, u16 port,
+/* How much of a socket's charge can be for skbs that wait for a neighbour. */
+#define UDP_UNRESOLVED_CHARGE SZ_64K
+
+/* Returns NULL if the kernel has no such version of IP. */
+struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 				    udp_tunnel_encap_rcv_t receive, void *data)
 {
+	/* This accepts a checksum of zero over IPv6 too. */
 	struct udp_port_cfg address = {
-		.family = AF_INET,
+		.family = ipv6 ? AF_INET6 : AF_INET,
 		.local_udp_port = htons(port),
+		.ipv6_v6only = ipv6,
 	};
 	struct udp_tunnel_sock_cfg tunnel = {
 		.sk_user_data = data,
@@ -20,6 +25,9 @@ struct sock *rdma_helper_udp_listen(struct net *net, u16 port,
 	};
 	struct socket *sock;
 	int err;
+
+	if (ipv6 && !ipv6_mod_enabled())
+		return NULL;
 
 	err = udp_sock_create(net, &address, &sock);
 	if (err)
@@ -44,73 +52,19 @@ u64 rdma_helper_sock_net_cookie(const struct sock *sk)
 	return sock_net(sk)->net_cookie;
 }
 
-/* One direction of a UDP conversation. The socket caches its route. */
-struct rdma_udp_flow {
+/* Opens an unbound socket in @net, or without one in the initial namespace. */
+struct socket *rdma_helper_udp_socket(struct net *net)
+{
 	struct socket *sock;
-	__be32 saddr;
-	__be32 daddr;
-	int ifindex;
-	u16 sport;
-	u16 dport;
-	u8 tos;
-	u8 ttl;
-};
+	int err;
 
-int rdma_helper_udp_flow_open(struct rdma_udp_flow *flow, struct net *net)
-{
-	if (!flow->ttl)
-		flow->ttl = READ_ONCE(net->ipv4.sysctl_ip_default_ttl);
-	return sock_create_kern(net, AF_INET, SOCK_DGRAM, 0, &flow->sock);
+	err = sock_create_kern(net ?: &init_net, AF_INET, SOCK_DGRAM, 0, &sock);
+	return err ? ERR_PTR(err) : sock;
 }
 
-/* Returns a reference to the route, or NULL. Needs the RCU read lock. */
-static struct dst_entry *udp_flow_route(const struct rdma_udp_flow *flow)
+int rdma_helper_socket_charge(const struct socket *sock)
 {
-	struct sock *sk = flow->sock->sk;
-	struct net *net = sock_net(sk);
-	struct dst_entry *dst;
-	struct rtable *rt;
-	struct flowi4 fl4;
-	int oif;
-
-	/* A namespace is taken apart a grace period after its last use. */
-	if (!check_net(net))
-		return NULL;
-
-	dst = sk_dst_check(sk, 0);
-	if (dst)
-		return dst;
-
-	/* Naming the interface would hide the addresses of the others. */
-	oif = inet_addr_type(net, flow->daddr) == RTN_LOCAL ? 0 : flow->ifindex;
-	flowi4_init_output(&fl4, oif, 0, flow->tos, RT_SCOPE_UNIVERSE,
-			   IPPROTO_UDP, 0, flow->daddr, flow->saddr,
-			   htons(flow->dport), htons(flow->sport),
-			   sock_net_uid(net, NULL));
-	rt = ip_route_output_flow(net, &fl4, sk);
-	if (IS_ERR(rt))
-		return NULL;
-
-	/*
-	 * The socket can outlive its namespace. Only an ordinary route lets go
-	 * of that by itself; an IPsec bundle or a black hole does not.
-	 */
-	if (READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK &&
-	    !dst_xfrm(&rt->dst) && !(rt->dst.flags & DST_XFRM_QUEUE))
-		sk_dst_set(sk, dst_clone(&rt->dst));
-	return &rt->dst;
-}
-
-/* Tests the route's interface and all beneath it. Needs the RCU read lock. */
-static bool any_netdev_under(const struct dst_entry *dst,
-			     int (*test)(struct net_device *ndev,
-					 struct netdev_nested_priv *priv))
-{
-	struct net_device *ndev = dst_dev_rcu(dst);
-	struct netdev_nested_priv priv = {};
-
-	return test(ndev, &priv) ||
-	       netdev_walk_all_lower_dev_rcu(ndev, test, &priv);
+	return sk_wmem_alloc_get(sock->sk);
 }
 
 static int netdev_is_card(struct net_device *ndev,
@@ -137,8 +91,38 @@ enum rdma_udp_segmentation rdma_helper_udp_segmentation(struct sk_buff *skb)
 	return RDMA_UDP_SEGMENT_IN_SOFTWARE;
 }
 
+static void udp_flow_write_ipv4(const struct rdma_udp_flow *flow,
+				struct sk_buff *skb, u16 id)
+{
+	skb_set_network_header(skb, -(int)sizeof(struct iphdr));
+	*ip_hdr(skb) = (struct iphdr){
+		.version = IPVERSION,
+		.ihl = sizeof(struct iphdr) / 4,
+		.tos = flow->tclass,
+		.id = htons(id),
+		.frag_off = htons(IP_DF),
+		.ttl = flow->hop_limit ?: ip4_dst_hoplimit(skb_dst(skb)),
+		.protocol = IPPROTO_UDP,
+		.saddr = flow->saddr.s6_addr32[3],
+		.daddr = flow->daddr.s6_addr32[3],
+	};
+}
+
+static void udp_flow_write_ipv6(const struct rdma_udp_flow *flow,
+				struct sk_buff *skb)
+{
+	skb_set_network_header(skb, -(int)sizeof(struct ipv6hdr));
+	*ipv6_hdr(skb) = (struct ipv6hdr){
+		.nexthdr = IPPROTO_UDP,
+		.hop_limit = flow->hop_limit ?: ip6_dst_hoplimit(skb_dst(skb)),
+		.saddr = flow->saddr,
+		.daddr = flow->daddr,
+	};
+	ip6_flow_hdr(ipv6_hdr(skb), flow->tclass, htonl(flow->label));
+}
+
 /*
- * Makes a routed skb with its IPv4 and UDP headers, all but the lengths and
+ * Makes a routed skb with its IP and UDP headers, all but the lengths and
  * checksums. Its data begins at the UDP header, as a received one's does.
  */
 struct sk_buff *rdma_helper_udp_flow_begin(const struct rdma_udp_flow *flow,
@@ -148,7 +132,6 @@ struct sk_buff *rdma_helper_udp_flow_begin(const struct rdma_udp_flow *flow,
 	struct dst_entry *dst;
 	struct sk_buff *skb;
 	struct udphdr *uh;
-	struct iphdr *iph;
 
 	guard(rcu)();
 	dst = udp_flow_route(flow);
@@ -156,7 +139,7 @@ struct sk_buff *rdma_helper_udp_flow_begin(const struct rdma_udp_flow *flow,
 		return ERR_PTR(-EHOSTUNREACH);
 
 	headroom = LL_RESERVED_SPACE(dst_dev_rcu(dst)) + dst->header_len +
-		   sizeof(*iph);
+		   sizeof(struct ipv6hdr);
 	/* What would need a high-order head goes into page fragments. */
 	linear = hint <= SZ_2K ? hint : 0;
 	skb = alloc_skb(headroom + sizeof(*uh) + linear,
@@ -173,30 +156,41 @@ struct sk_buff *rdma_helper_udp_flow_begin(const struct rdma_udp_flow *flow,
 	uh->source = htons(flow->sport);
 	uh->dest = htons(flow->dport);
 
-	skb_set_network_header(skb, -(int)sizeof(*iph));
-	iph = ip_hdr(skb);
-	*iph = (struct iphdr){
-		.version = IPVERSION,
-		.ihl = sizeof(*iph) / 4,
-		.tos = flow->tos,
-		.id = htons(id),
-		.frag_off = htons(IP_DF),
-		.ttl = flow->ttl,
-		.protocol = IPPROTO_UDP,
-		.saddr = flow->saddr,
-		.daddr = flow->daddr,
-	};
+	if (IS_ENABLED(CONFIG_IPV6) && udp_flow_is_ipv6(flow))
+		udp_flow_write_ipv6(flow, skb);
+	else
+		udp_flow_write_ipv4(flow, skb, id);
 	return skb;
 }
 
-/* Sends the first @len bytes after the UDP header, and consumes the skb. */
+static void udp_flow_make_batch(const struct rdma_udp_flow *flow,
+				struct sk_buff *skb, u16 len, u16 segment_size)
+{
+	struct udphdr *uh = udp_hdr(skb);
+
+	skb_shinfo(skb)->gso_type = SKB_GSO_UDP_L4;
+	skb_shinfo(skb)->gso_size = segment_size;
+	skb_shinfo(skb)->gso_segs = DIV_ROUND_UP(len, segment_size);
+	skb->ip_summed = CHECKSUM_PARTIAL;
+	skb->csum_start = skb->transport_header;
+	skb->csum_offset = offsetof(struct udphdr, check);
+	if (udp_flow_is_ipv6(flow))
+		uh->check = ~udp_v6_check(skb->len, &flow->saddr, &flow->daddr, 0);
+	else
+		uh->check = ~udp_v4_check(skb->len, flow->saddr.s6_addr32[3],
+					  flow->daddr.s6_addr32[3], 0);
+}
+
+/*
+ * Sends the first @len bytes after the UDP header, and consumes the skb, which
+ * is charged to @payer until it has left.
+ */
 int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 			      struct sk_buff *skb, u16 len, u16 segment_size,
-			      bool charge)
+			      struct socket *payer)
 {
 	unsigned int udp_len = sizeof(struct udphdr) + len;
 	struct sock *sk = flow->sock->sk;
-	struct udphdr *uh;
 	int err;
 
 	guard(rcu)();
@@ -205,68 +199,19 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 		return -ENETDOWN;
 	}
 
-	uh = udp_hdr(skb);
-	uh->len = htons(udp_len);
-	if (len > segment_size) {
-		skb_shinfo(skb)->gso_type = SKB_GSO_UDP_L4;
-		skb_shinfo(skb)->gso_size = segment_size;
-		skb_shinfo(skb)->gso_segs = DIV_ROUND_UP(len, segment_size);
-		skb->ip_summed = CHECKSUM_PARTIAL;
-		skb->csum_start = skb->transport_header;
-		skb->csum_offset = offsetof(struct udphdr, check);
-		uh->check = ~udp_v4_check(udp_len, flow->saddr, flow->daddr, 0);
-	}
+	udp_hdr(skb)->len = htons(udp_len);
+	if (len > segment_size)
+		udp_flow_make_batch(flow, skb, len, segment_size);
 
-	skb_push(skb, sizeof(struct iphdr));
-	skb->priority = rt_tos2priority(flow->tos);
-	if (charge)
-		skb_set_owner_w(skb, sk);
-	err = ip_local_out(sock_net(sk), sk, skb);
+	skb_push(skb, skb_network_header_len(skb));
+	skb->priority = rt_tos2priority(flow->tclass);
+	if (sk_wmem_alloc_get(payer->sk) < UDP_UNRESOLVED_CHARGE ||
+	    udp_flow_resolved(flow, skb_dst(skb)))
+		skb_set_owner_w(skb, payer->sk);
+
+	if (IS_ENABLED(CONFIG_IPV6) && udp_flow_is_ipv6(flow))
+		err = ip6_local_out(sock_net(sk), NULL, skb);
+	else
+		err = ip_local_out(sock_net(sk), sk, skb);
 	return err > 0 ? net_xmit_errno(err) : err;
-}
-
-/* Tells whether charged skbs wait for anything but a neighbour's address. */
-bool rdma_helper_udp_flow_backlogged(const struct rdma_udp_flow *flow)
-{
-	struct neighbour *neigh;
-	struct dst_entry *dst;
-	bool resolved = false;
-
-	if (!sk_wmem_alloc_get(flow->sock->sk))
-		return false;
-
-	guard(rcu)();
-	dst = udp_flow_route(flow);
-	if (!dst)
-		return false;
-
-	neigh = dst_neigh_lookup(dst, &flow->daddr);
-	if (neigh) {
-		resolved = READ_ONCE(neigh->nud_state) & NUD_VALID;
-		neigh_release(neigh);
-	}
-	dst_release(dst);
-	return resolved;
-}
-
-static int netdev_has_queue(struct net_device *ndev,
-			    struct netdev_nested_priv *priv)
-{
-	return !qdisc_all_tx_empty(ndev);
-}
-
-/* Tells whether any skbs wait in a qdisc on the flow's way out. */
-bool rdma_helper_udp_flow_congested(const struct rdma_udp_flow *flow)
-{
-	struct dst_entry *dst;
-	bool congested;
-
-	guard(rcu)();
-	dst = udp_flow_route(flow);
-	if (!dst)
-		return false;
-
-	congested = any_netdev_under(dst, netdev_has_queue);
-	dst_release(dst);
-	return congested;
 }

@@ -2,13 +2,19 @@
 
 //! Received UDP datagrams.
 
-use super::NamespaceId;
+use super::{
+    InterfaceIndex,
+    NamespaceId, //
+};
 use crate::{
     bindings,
     span::Span, //
 };
 use core::{
-    net::Ipv4Addr,
+    net::{
+        Ipv4Addr,
+        Ipv6Addr, //
+    },
     ops::Range, //
 };
 use kernel::{
@@ -31,6 +37,7 @@ pub struct Datagrams {
     skb: *mut bindings::sk_buff,
     layout: bindings::rdma_udp_layout,
     namespace: NamespaceId,
+    interface: InterfaceIndex,
     bytes: Range<usize>,
 }
 
@@ -41,6 +48,7 @@ impl Datagrams {
     pub(super) unsafe fn from_received(
         skb: *mut bindings::sk_buff,
         namespace: NamespaceId,
+        interface: InterfaceIndex,
     ) -> Self {
         // SAFETY: The skb is valid.
         let layout = unsafe { bindings::skb_udp_layout(skb) };
@@ -49,6 +57,7 @@ impl Datagrams {
             skb,
             layout,
             namespace,
+            interface,
             bytes: 0..(layout.len as usize).saturating_sub(UDP_HEADER),
         }
     }
@@ -59,13 +68,19 @@ impl Datagrams {
         self.namespace
     }
 
+    /// Returns the interface that they arrived by.
+    #[inline]
+    pub fn interface(&self) -> InterfaceIndex {
+        self.interface
+    }
+
     /// Returns where the payloads lie: all that arrived, or what was put into a [`Backlog`].
     #[inline]
     pub fn bytes(&self) -> Range<usize> {
         self.bytes.clone()
     }
 
-    /// Returns the IPv4 header, options included.
+    /// Returns the IP header, with its options or extension headers.
     #[inline]
     pub fn ip_header(&self) -> &[u8] {
         let len = self.layout.ip_header_len as usize;
@@ -79,16 +94,27 @@ impl Datagrams {
         field.copied().unwrap_or([0; N])
     }
 
-    /// Returns the IPv4 id of the first datagram that arrived.
     #[inline]
-    pub fn id(&self) -> u16 {
-        u16::from_be_bytes(self.ip_field(4))
+    fn is_ipv6(&self) -> bool {
+        self.ip_field::<1>(0)[0] >> 4 == 6
+    }
+
+    /// Returns the IPv4 id of the first datagram that arrived. IPv6 has none.
+    #[inline]
+    pub fn id(&self) -> Option<u16> {
+        (!self.is_ipv6()).then(|| u16::from_be_bytes(self.ip_field(4)))
     }
 
     /// Returns the source and the destination address.
     #[inline]
-    pub fn addresses(&self) -> (Ipv4Addr, Ipv4Addr) {
-        (self.ip_field::<4>(12).into(), self.ip_field::<4>(16).into())
+    pub fn addresses(&self) -> (Ipv6Addr, Ipv6Addr) {
+        let ipv4 = |offset| Ipv4Addr::from(self.ip_field::<4>(offset)).to_ipv6_mapped();
+        let ipv6 = |offset| Ipv6Addr::from(self.ip_field::<16>(offset));
+        if self.is_ipv6() {
+            (ipv6(8), ipv6(24))
+        } else {
+            (ipv4(12), ipv4(16))
+        }
     }
 
     /// Returns the UDP header.
@@ -156,6 +182,7 @@ impl Backlog {
     pub fn push(&self, datagrams: &Datagrams, bytes: Range<usize>, limit: u32) -> Result {
         let range = bindings::rdma_skb_range {
             net_cookie: datagrams.namespace.0,
+            ifindex: datagrams.interface.0,
             start: bytes.start.try_into()?,
             end: bytes.end.try_into()?,
         };
@@ -175,9 +202,10 @@ impl Backlog {
         // SAFETY: The queue is initialised by the type invariant.
         let skb = unsafe { bindings::skb_dequeue_range(self.queue.get(), &mut range) };
         (!skb.is_null()).then(|| {
+            let namespace = NamespaceId(range.net_cookie);
+            let interface = InterfaceIndex(range.ifindex);
             // SAFETY: The skb is ours now, and a clone has its data where the original did.
-            let mut datagrams =
-                unsafe { Datagrams::from_received(skb, NamespaceId(range.net_cookie)) };
+            let mut datagrams = unsafe { Datagrams::from_received(skb, namespace, interface) };
             datagrams.bytes = range.start as usize..range.end as usize;
             datagrams
         })

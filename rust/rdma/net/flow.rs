@@ -4,8 +4,9 @@
 
 use super::{
     datagrams::UDP_HEADER,
-    NamespaceId,
-    NetDevice, //
+    in6_addr,
+    Charge,
+    Interface, //
 };
 use crate::{
     bh::BhDisabled,
@@ -17,7 +18,7 @@ use crate::{
 };
 use core::{
     mem::ManuallyDrop,
-    net::SocketAddrV4, //
+    net::Ipv6Addr, //
 };
 use kernel::{
     error::{
@@ -27,110 +28,113 @@ use kernel::{
     prelude::*,
 };
 
-const IP_HEADER: usize = 20;
+const IPV6_HEADER: usize = 40;
 
-/// The most payload that fits in one IPv4 packet, and so in one batch.
-const MAX_PAYLOAD: usize = u16::MAX as usize - IP_HEADER - UDP_HEADER;
+/// The most payload that fits in one IP packet, and so in one batch.
+const MAX_PAYLOAD: usize = u16::MAX as usize - IPV6_HEADER - UDP_HEADER;
+
+const FLOW_LABEL_MASK: u32 = (1 << 20) - 1;
 
 /// `UDP_MAX_SEGMENTS`.
 const MAX_SEGMENTS: usize = 128;
 
-/// What goes into the headers of a flow.
-#[derive(Clone, Copy)]
+/// What goes into the headers of a flow. The two addresses must be of one version of IP.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FlowAddress {
-    /// The local address and port.
-    pub source: SocketAddrV4,
-    /// The remote address and port.
-    pub destination: SocketAddrV4,
-    /// The type of service.
-    pub tos: u8,
-    /// The time to live. Zero stands for the namespace's default.
-    pub ttl: u8,
+    /// The local address.
+    pub source: Ipv6Addr,
+    /// The remote address.
+    pub destination: Ipv6Addr,
+    /// The local port.
+    pub source_port: u16,
+    /// The remote port.
+    pub destination_port: u16,
+    /// The traffic class, or type of service.
+    pub traffic_class: u8,
+    /// The flow label, of which IPv6 takes 20 bits and IPv4 none.
+    pub flow_label: u32,
+    /// The hop limit, or time to live. Zero stands for the route's default.
+    pub hop_limit: u8,
 }
 
-/// Datagrams to one destination. Dropping this may sleep, but never waits for them.
+impl FlowAddress {
+    #[inline]
+    fn to_raw(self, interface: &Interface, connected: bool) -> bindings::rdma_udp_flow {
+        bindings::rdma_udp_flow {
+            sock: interface.socket.as_raw(),
+            saddr: in6_addr(self.source),
+            daddr: in6_addr(self.destination),
+            ifindex: interface.index().0,
+            label: self.flow_label & FLOW_LABEL_MASK,
+            sport: self.source_port,
+            dport: self.destination_port,
+            tclass: self.traffic_class,
+            hop_limit: self.hop_limit,
+            connected,
+        }
+    }
+}
+
+/// Datagrams to one destination, with a cached route and a charge of their own.
 ///
-/// It keeps neither its interface nor its namespace. When either has gone, there is no route.
-///
-/// # Invariants
-///
-/// `raw` owns an open socket, and does not change.
+/// Dropping this may sleep, but never waits for them.
 pub struct Flow {
-    raw: bindings::rdma_udp_flow,
-    namespace: NamespaceId,
+    interface: Interface,
+    address: FlowAddress,
 }
-
-// SAFETY: Any thread may release a socket.
-unsafe impl Send for Flow {}
-
-// SAFETY: All that sending changes in the socket, its route and its charge, is updated atomically.
-unsafe impl Sync for Flow {}
 
 impl Flow {
-    /// Opens a flow that leaves through `netdev`, or stays in this host. May sleep.
-    pub fn open(netdev: &NetDevice, address: FlowAddress) -> Result<Self> {
-        let net = netdev.namespace()?;
-        let mut raw = bindings::rdma_udp_flow {
-            sock: core::ptr::null_mut(),
-            saddr: address.source.ip().to_bits().to_be(),
-            daddr: address.destination.ip().to_bits().to_be(),
-            // SAFETY: The netdev is valid.
-            ifindex: unsafe { bindings::netdev_index(netdev.as_raw()) },
-            sport: address.source.port(),
-            dport: address.destination.port(),
-            tos: address.tos,
-            ttl: address.ttl,
-        };
-        // SAFETY: We hold a reference to the namespace.
-        to_result(unsafe { bindings::udp_flow_open(&mut raw, net.as_raw()) })?;
-        // INVARIANT: The helper has opened the socket.
-        Ok(Self {
-            raw,
-            namespace: net.id(),
-        })
+    /// Makes a flow that leaves through `interface`, or stays in this host.
+    pub fn new(interface: Interface, address: FlowAddress) -> Self {
+        Self { interface, address }
     }
 
-    /// Returns the namespace that it was opened in.
     #[inline]
-    pub fn namespace_id(&self) -> NamespaceId {
-        self.namespace
+    fn to_raw(&self) -> bindings::rdma_udp_flow {
+        self.address.to_raw(&self.interface, true)
     }
 
     /// Begins a batch of about `size` bytes, whose datagrams get IPv4 ids from `id` upwards.
     ///
     /// Fails with `EHOSTUNREACH` if there is no route.
-    pub fn batch<'a>(&'a self, _bh: &'a BhDisabled, id: u16, size: usize) -> Result<Batch<'a>> {
-        // SAFETY: The flow is open by the type invariant.
-        let skb = from_err_ptr(unsafe { bindings::udp_flow_begin(&self.raw, id, size) })?;
-        // INVARIANT: The skb is new, and has no room yet.
-        Ok(Batch {
-            flow: self,
-            skb,
-            // SAFETY: The skb is valid.
-            layout: unsafe { bindings::skb_udp_layout(skb) },
-            room: bindings::rdma_extent::default(),
-            len: 0,
-            expected: size,
-        })
+    #[inline]
+    pub fn batch<'a>(&'a self, bh: &'a BhDisabled, id: u16, size: usize) -> Result<Batch<'a>> {
+        // SAFETY: The socket is that of `self`.
+        unsafe { Batch::begin(bh, self.to_raw(), self.charge(), id, size) }
     }
 
-    /// Returns whether tracked batches still wait in this host, other than for address resolution.
+    /// Returns the account of its batches.
+    #[inline]
+    pub fn charge(&self) -> &Charge {
+        &self.interface.socket
+    }
+
+    /// Returns whether its batches still wait in this host, other than for address resolution.
     pub fn is_backlogged(&self) -> bool {
-        // SAFETY: The flow is open by the type invariant.
-        unsafe { bindings::udp_flow_backlogged(&self.raw) }
+        // SAFETY: The socket is that of `self`, and so open.
+        unsafe { bindings::udp_flow_backlogged(&self.to_raw()) }
     }
 
     /// Returns whether anybody's packets wait in a qdisc that this flow's would go through.
     pub fn is_congested(&self) -> bool {
-        // SAFETY: The flow is open by the type invariant.
-        unsafe { bindings::udp_flow_congested(&self.raw) }
+        // SAFETY: The socket is that of `self`, and so open.
+        unsafe { bindings::udp_flow_congested(&self.to_raw()) }
     }
 }
 
-impl Drop for Flow {
-    fn drop(&mut self) {
-        // SAFETY: This owns the socket. What is charged to it keeps the `struct sock` by itself.
-        unsafe { bindings::sock_release(self.raw.sock) };
+impl Interface {
+    /// Like [`Flow::batch`], for any destination. It writes nothing to `self`.
+    #[inline]
+    pub fn batch<'a>(
+        &'a self,
+        bh: &'a BhDisabled,
+        address: &FlowAddress,
+        charge: &'a Charge,
+        id: u16,
+        size: usize,
+    ) -> Result<Batch<'a>> {
+        // SAFETY: The socket is that of `self`.
+        unsafe { Batch::begin(bh, address.to_raw(self, false), charge, id, size) }
     }
 }
 
@@ -151,9 +155,10 @@ pub enum Segmentation {
 ///
 /// - `skb` is owned, comes from `udp_flow_begin` for `flow`, and is described by `layout`.
 /// - After the UDP header it has `len` written bytes, at most `MAX_PAYLOAD`, and then `room`.
-/// - Bottom halves are disabled during `'a`.
+/// - The socket of `flow` is open, and bottom halves are disabled, during `'a`.
 pub struct Batch<'a> {
-    flow: &'a Flow,
+    flow: bindings::rdma_udp_flow,
+    charge: &'a Charge,
     skb: *mut bindings::sk_buff,
     layout: bindings::rdma_udp_layout,
     room: bindings::rdma_extent,
@@ -161,12 +166,39 @@ pub struct Batch<'a> {
     expected: usize,
 }
 
-impl Batch<'_> {
-    /// Returns the IPv4 header, whose length and checksum are not yet set.
+impl<'a> Batch<'a> {
+    /// # Safety
+    ///
+    /// The socket of `flow` must stay open during `'a`.
     #[inline]
-    pub fn ip_header(&self) -> &[u8; IP_HEADER] {
+    unsafe fn begin(
+        _bh: &'a BhDisabled,
+        flow: bindings::rdma_udp_flow,
+        charge: &'a Charge,
+        id: u16,
+        size: usize,
+    ) -> Result<Self> {
+        // SAFETY: The socket is open by the safety requirements.
+        let skb = from_err_ptr(unsafe { bindings::udp_flow_begin(&flow, id, size) })?;
+        // INVARIANT: The skb is new, and has no room yet.
+        Ok(Self {
+            flow,
+            charge,
+            skb,
+            // SAFETY: The skb is valid.
+            layout: unsafe { bindings::skb_udp_layout(skb) },
+            room: bindings::rdma_extent::default(),
+            len: 0,
+            expected: size,
+        })
+    }
+
+    /// Returns the IP header, whose length and checksum are not yet set.
+    #[inline]
+    pub fn ip_header(&self) -> &[u8] {
+        let len = self.layout.ip_header_len as usize;
         // SAFETY: The header is in the skb's head, and is not written before sending.
-        unsafe { &*self.layout.ip_header.cast() }
+        unsafe { core::slice::from_raw_parts(self.layout.ip_header, len) }
     }
 
     /// Returns the UDP header, whose length and checksum are not yet set.
@@ -217,18 +249,18 @@ impl Batch<'_> {
 
     /// Sends the first `len` bytes as datagrams of `size` bytes, of which the last may be shorter.
     ///
-    /// A lone datagram has no UDP checksum. A `tracked` batch counts for [`Flow::is_backlogged`].
-    /// An error means that this host dropped some or all of it, and `ENOBUFS` that a queue was
-    /// full. Interrupts must be enabled.
-    pub fn send(self, len: usize, size: usize, tracked: bool) -> Result {
+    /// A lone datagram has no UDP checksum. An error means that this host dropped some or all of
+    /// it, and `ENOBUFS` that a queue was full. Interrupts must be enabled.
+    pub fn send(self, len: usize, size: usize) -> Result {
         if len > self.len || size == 0 || len.div_ceil(size) > MAX_SEGMENTS {
             return Err(EINVAL);
         }
         let this = ManuallyDrop::new(self);
         // Neither is above `MAX_PAYLOAD`.
         let (len, size) = (len as u16, size.min(len) as u16);
+        let payer = this.charge.as_raw();
         // SAFETY: The helper takes the skb, and trims it to bytes that are written.
-        to_result(unsafe { bindings::udp_flow_send(&this.flow.raw, this.skb, len, size, tracked) })
+        to_result(unsafe { bindings::udp_flow_send(&this.flow, this.skb, len, size, payer) })
     }
 }
 

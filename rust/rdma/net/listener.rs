@@ -4,6 +4,7 @@
 
 use super::{
     Datagrams,
+    InterfaceIndex,
     NamespaceId,
     NetDevice,
     Notifier,
@@ -13,6 +14,7 @@ use crate::{
     bh::BhDisabled,
     bindings, //
 };
+use core::ptr::NonNull;
 use kernel::{
     error::from_err_ptr,
     new_mutex,
@@ -34,12 +36,8 @@ pub trait Receiver: Send + Sync + 'static {
 
 /// # Invariants
 ///
-/// `sock` owns a tunnel socket in `namespace`.
-struct Socket {
-    sock: *mut bindings::sock,
-    namespace: NamespaceId,
-    listeners: usize,
-}
+/// The pointer owns a tunnel socket.
+struct Socket(NonNull<bindings::sock>);
 
 // SAFETY: Any thread may release a socket.
 unsafe impl Send for Socket {}
@@ -47,15 +45,23 @@ unsafe impl Send for Socket {}
 impl Drop for Socket {
     fn drop(&mut self) {
         // SAFETY: This owns the socket, and `Sockets` drops it before its namespace is gone.
-        unsafe { bindings::udp_tunnel_sock_release(self.sock) };
+        unsafe { bindings::udp_tunnel_sock_release(self.0.as_ptr()) };
     }
+}
+
+/// The port in one namespace.
+struct OpenPort {
+    /// One for each version of IP that the kernel has.
+    _sockets: [Option<Socket>; 2],
+    namespace: NamespaceId,
+    listeners: usize,
 }
 
 /// The sockets hold no reference to their namespaces, which could otherwise never be deleted.
 #[pin_data]
 struct Sockets {
     #[pin]
-    open: Mutex<KVec<Socket>>,
+    open: Mutex<KVec<OpenPort>>,
 }
 
 impl Watcher for Sockets {
@@ -64,7 +70,7 @@ impl Watcher for Sockets {
         // SAFETY: The netdev is valid.
         if unsafe { bindings::netdev_is_loopback(netdev.as_raw()) } {
             let dying = netdev.namespace_id();
-            self.open.lock().retain(|socket| socket.namespace != dying);
+            self.open.lock().retain(|port| port.namespace != dying);
         }
     }
 }
@@ -97,21 +103,24 @@ impl<R: Receiver> Service<R> {
         let namespace = net.id();
         let mut open = self.sockets.watcher.open.lock();
 
-        if let Some(socket) = open.iter_mut().find(|it| it.namespace == namespace) {
-            socket.listeners += 1;
+        if let Some(port) = open.iter_mut().find(|it| it.namespace == namespace) {
+            port.listeners += 1;
         } else {
             let receiver = core::ptr::from_ref(self.as_ref()).cast_mut().cast();
-            // SAFETY: We hold the namespace. The service outlives the socket by a grace period.
-            let sock = from_err_ptr(unsafe {
-                bindings::udp_listen(net.as_raw(), R::PORT, Some(Self::receive), receiver)
-            })?;
-            // INVARIANT: It was just created there.
-            let socket = Socket {
-                sock,
+            let socket = |ipv6| -> Result<_> {
+                // SAFETY: We hold the namespace. The service outlives the socket by a grace period.
+                let sock = from_err_ptr(unsafe {
+                    bindings::udp_listen(net.as_raw(), ipv6, R::PORT, Some(Self::receive), receiver)
+                })?;
+                // INVARIANT: It was just created.
+                Ok(NonNull::new(sock).map(Socket))
+            };
+            let port = OpenPort {
+                _sockets: [socket(false)?, socket(true)?],
                 namespace,
                 listeners: 1,
             };
-            open.push(socket, GFP_KERNEL)?;
+            open.push(port, GFP_KERNEL)?;
         }
         Ok(Listener {
             service: self.clone(),
@@ -125,8 +134,11 @@ impl<R: Receiver> Service<R> {
     unsafe extern "C" fn receive(sock: *mut bindings::sock, skb: *mut bindings::sk_buff) -> c_int {
         // SAFETY: The socket is valid during the call.
         let namespace = NamespaceId(unsafe { bindings::sock_net_cookie(sock) });
-        // SAFETY: The stack hands us the skb, with its data at the UDP header of an IPv4 packet.
-        let datagrams = unsafe { Datagrams::from_received(skb, namespace) };
+        // SAFETY: The stack hands us the skb, with its data at the UDP header of an IP packet.
+        let datagrams = unsafe {
+            let interface = InterfaceIndex(bindings::skb_ingress_index(skb));
+            Datagrams::from_received(skb, namespace, interface)
+        };
         // SAFETY: The stack calls this under RCU, in softirq context. The socket's data is null
         // or the service, which waits for a grace period before it goes.
         unsafe {
@@ -154,9 +166,9 @@ pub struct Listener<R: Receiver> {
 
 impl<R: Receiver> Drop for Listener<R> {
     fn drop(&mut self) {
-        self.service.sockets.watcher.open.lock().retain(|socket| {
-            socket.listeners -= usize::from(socket.namespace == self.namespace);
-            socket.listeners != 0
+        self.service.sockets.watcher.open.lock().retain(|port| {
+            port.listeners -= usize::from(port.namespace == self.namespace);
+            port.listeners != 0
         });
     }
 }

@@ -15,7 +15,11 @@ use crate::{
     },
     limits,
     memory::Region,
-    path::Inbound,
+    path::{
+        AddressEntry,
+        Groups,
+        Inbound, //
+    },
     telemetry::{
         self,
         ClockPage,
@@ -29,6 +33,10 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Arc,
         SetOnce, //
     },
@@ -37,7 +45,8 @@ use rdma::{
     debugfs::Dir,
     net::{
         Listener,
-        NetDevice, //
+        NetDevice,
+        Service, //
     },
     port::{
         CounterName,
@@ -45,12 +54,26 @@ use rdma::{
     },
     table::Table, //
 };
+use roce::Mtu;
+
+/// Tells a port from every other that exists at the same time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct PortId(usize);
+
+/// What changes in a port.
+struct PortState {
+    /// An `enum ib_mtu`.
+    mtu: Atomic<u32>,
+    /// The index of its GSI QP, or zero, which no QP has.
+    gsi: Atomic<u32>,
+}
 
 /// A port, as far as its traffic is concerned.
 #[derive(Clone)]
 pub(crate) struct Port {
     pub(crate) number: u8,
     pub(crate) counters: Arc<CounterSet>,
+    state: Arc<PortState>,
 }
 
 impl Port {
@@ -59,6 +82,27 @@ impl Port {
     pub(crate) fn count(&self, counter: Counter, amount: u32) {
         self.counters.add(counter, amount);
     }
+
+    #[inline]
+    pub(crate) fn id(&self) -> PortId {
+        PortId(Arc::as_ptr(&self.state).addr())
+    }
+
+    /// Returns the active MTU.
+    #[inline]
+    pub(crate) fn mtu(&self) -> Mtu {
+        Mtu::from_code(self.state.mtu.load(Relaxed)).unwrap_or(Mtu::B256)
+    }
+
+    /// Returns the index in [`Common::qps`] of the QP that takes packets for QP 1.
+    #[inline]
+    pub(crate) fn gsi(&self) -> Option<u32> {
+        Some(self.state.gsi.load(Relaxed)).filter(|index| *index != 0)
+    }
+
+    pub(crate) fn set_gsi(&self, index: Option<u32>) {
+        self.state.gsi.store(index.unwrap_or(0), Relaxed);
+    }
 }
 
 /// What a device's objects need of it.
@@ -66,6 +110,7 @@ impl Port {
 pub(crate) struct Device {
     pub(crate) common: Arc<Common>,
     pub(crate) ports: KVec<Port>,
+    pub(crate) groups: Arc<Groups>,
     pub(crate) regions: Arc<Table<Region>>,
     pub(crate) clock: CoreClock,
     #[pin]
@@ -80,6 +125,11 @@ impl Device {
     pub(crate) fn port(&self, number: u32) -> Option<&Port> {
         self.ports.get(number.checked_sub(1)? as usize)
     }
+
+    #[inline]
+    pub(crate) fn has(&self, port: &Port) -> bool {
+        (self.port(port.number.into())).is_some_and(|ours| ours.id() == port.id())
+    }
 }
 
 fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>> {
@@ -92,8 +142,16 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
                 .filter(|(first, _)| netdev.shares_bond_with(first))
                 .map(|(_, port)| &port.counters),
         };
-        let counters = common.pool.set_for(link)?;
-        ports.push(Port { number, counters }, GFP_KERNEL)?;
+        let state = PortState {
+            mtu: Atomic::new(netdev.roce_mtu()),
+            gsi: Atomic::new(0),
+        };
+        let port = Port {
+            number,
+            counters: common.pool.set_for(link)?,
+            state: Arc::new(state, GFP_KERNEL)?,
+        };
+        ports.push(port, GFP_KERNEL)?;
     }
     Ok(ports)
 }
@@ -102,6 +160,7 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
 pub(crate) struct Rox {
     debugfs: SetOnce<debugfs::DeviceDir>,
     debugfs_parent: Arc<Dir>,
+    udp: Arc<Service<Inbound>>,
     _listeners: KVec<Listener<Inbound>>,
     pub(crate) device: Arc<Device>,
 }
@@ -119,6 +178,7 @@ impl Rox {
         let device = try_pin_init!(Device {
             common: driver.common.clone(),
             ports: make_ports(&driver.common, netdevs)?,
+            groups: Groups::new()?,
             regions: Table::new(limits::KEY_INDICES)?,
             clock: CoreClock::start(settings.clock),
             clock_page <- ClockPage::new(),
@@ -132,13 +192,23 @@ impl Rox {
         Ok(Self {
             debugfs: SetOnce::new(),
             debugfs_parent: driver.debugfs.devices.clone(),
+            udp: driver.udp.clone(),
             _listeners: listeners,
             device: Arc::try_pin_init(device, GFP_KERNEL)?,
         })
     }
 }
 
+/// An entry of a GID table that can send and receive.
+pub(crate) struct Gid {
+    address: AddressEntry,
+    /// A VLAN or macvlan above a port can be in a namespace of its own.
+    _listener: Listener<Inbound>,
+}
+
 impl rdma::port::Ports for Rox {
+    type Gid = Option<Gid>;
+
     const GIDS_PER_PORT: u16 = limits::GIDS_PER_PORT;
     const MAX_MESSAGE_SIZE: u32 = roce::MAX_MESSAGE;
     const PORT_COUNTERS: &'static [CounterName] = telemetry::COUNTER_NAMES;
@@ -151,12 +221,32 @@ impl rdma::port::Ports for Rox {
         Ok(())
     }
 
-    fn add_gid(&self, entry: &GidEntry) -> Result {
-        self.device.common.addresses.add(&self.device, entry)
+    fn add_gid(&self, entry: &GidEntry) -> Result<Option<Gid>> {
+        let port = self.device.port(entry.port()).ok_or(EINVAL)?;
+        let netdev = entry.netdev().ok_or(ENODEV)?;
+        let gid = self.udp.listen(&netdev).and_then(|listener| {
+            Ok(Gid {
+                address: self.device.common.addresses.add(port, entry, &netdev)?,
+                _listener: listener,
+            })
+        });
+        match gid {
+            // The core logs every failure, and any namespace's owner can bring these two about.
+            Err(error) if error == EADDRINUSE || error == ENODEV => Ok(None),
+            gid => gid.map(Some),
+        }
     }
 
-    fn del_gid(&self, entry: &GidEntry) {
-        self.device.common.addresses.remove(&self.device, entry);
+    fn del_gid(&self, gid: Option<Gid>) {
+        if let Some(gid) = gid {
+            self.device.common.addresses.remove(gid.address);
+        }
+    }
+
+    fn set_mtu(&self, port: u32, mtu: u32) {
+        if let Some(port) = self.device.port(port) {
+            port.state.mtu.store(mtu, Relaxed);
+        }
     }
 
     fn port_counter(&self, port: u32, index: usize) -> u64 {

@@ -11,7 +11,8 @@ use crate::{
     limits,
     path::{
         Addresses,
-        Inbound, //
+        Inbound,
+        Members, //
     },
     qp::Qp,
     telemetry::{
@@ -46,12 +47,11 @@ use rdma::{
 static DRIVER: Global<Driver> = Global::empty();
 
 /// What all devices use.
-#[pin_data]
 pub(crate) struct Common {
     /// One table for all devices, so that a packet finds its QP in one step.
     pub(crate) qps: Arc<Table<Qp>>,
-    #[pin]
     pub(crate) addresses: Addresses,
+    pub(crate) members: Members,
     pub(crate) workqueue: Arc<deferred::Queue>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) counter_table: Arc<SharedMemory>,
@@ -71,14 +71,15 @@ pub(crate) struct Driver {
 impl Driver {
     /// Sets the module's state up, until the result is dropped.
     pub(crate) fn start(counter_sets: u16) -> Result<Published<Self>> {
-        let common = try_pin_init!(Common {
+        let common = Common {
             qps: Table::new(limits::QP_NUMBERS)?,
-            addresses <- Addresses::new(),
+            addresses: Addresses::new()?,
+            members: Members::new()?,
             workqueue: deferred::Queue::new(c"rox")?,
             pool: Pool::new(counter_sets)?,
             counter_table: telemetry::counter_table()?,
-        });
-        let common = Arc::try_pin_init(common, GFP_KERNEL)?;
+        };
+        let common = Arc::new(common, GFP_KERNEL)?;
         let driver = try_pin_init!(Self {
             registration <- Registration::new(),
             udp: Service::new(Inbound::new(common.clone()))?,

@@ -7,10 +7,15 @@
 mod addresses;
 mod direct;
 mod inbound;
+mod multicast;
 mod outbound;
+mod route;
 
 pub(crate) use self::{
-    addresses::Addresses,
+    addresses::{
+        AddressEntry,
+        Addresses, //
+    },
     direct::{
         send_direct,
         Direct, //
@@ -19,38 +24,46 @@ pub(crate) use self::{
         packets,
         Inbound, //
     },
-    outbound::Outbound, //
+    multicast::{
+        Groups,
+        Members,
+        Membership,
+        MAX_GROUPS,
+        MAX_GROUP_MEMBERS, //
+    },
+    outbound::Outbound,
+    route::{
+        Connection,
+        Route,
+        Traffic, //
+    },
 };
 
+use self::route::Peer;
 use crate::{
-    device::Port,
+    device::{
+        Device,
+        Port, //
+    },
     qp::Qp,
     telemetry::Counter, //
 };
 use core::{
     cell::Cell,
-    net::{
-        Ipv4Addr,
-        Ipv6Addr,
-        SocketAddrV4, //
-    },
+    net::Ipv6Addr, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
+use kernel::sync::{
+    rcu,
+    Arc, //
 };
 use rdma::{
     net::{
         Datagrams,
-        Flow,
-        FlowAddress,
+        InterfaceIndex,
         NamespaceId, //
     },
-    port::{
-        GidEntry,
-        DEFAULT_PKEY, //
-    },
-    qp::Attributes,
+    port::DEFAULT_PKEY,
+    qp::AddressVector,
     span::Span, //
 };
 use roce::{
@@ -59,15 +72,20 @@ use roce::{
         self,
         icrc, //
     },
-    Pkey,
-    Qpn, //
+    Pkey, //
 };
 
 /// The only entry of each port's table, and so every QP's.
 const PKEY: Pkey = Pkey(DEFAULT_PKEY);
 
-/// A burst's payload could not be read, because its key has gone.
-pub(crate) struct Unreadable;
+/// How much memory one half's packets may take in this host before [`Wire::is_full`] says so.
+const BACKLOG_BYTES: usize = 256 << 10;
+
+/// A payload could not be read, because its key has gone or its pages are absent.
+pub(crate) struct Unreadable {
+    /// How many packets came before that, and were sent.
+    pub(crate) sent: u32,
+}
 
 struct KernelCrc;
 
@@ -78,26 +96,51 @@ impl icrc::Crc32 for KernelCrc {
     }
 }
 
-/// The addresses of a connection or a packet, as one side sees them.
+#[inline]
+fn is_multicast(address: Ipv6Addr) -> bool {
+    address.to_canonical().is_multicast()
+}
+
+/// The addresses of a connection or a packet, as one side sees them. IPv4's are mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Ends {
     namespace: NamespaceId,
-    local: Ipv4Addr,
-    remote: Ipv4Addr,
+    /// The interface, if an address is link-local or a group's, and so means nothing without it.
+    link: Option<InterfaceIndex>,
+    pub(crate) local: Ipv6Addr,
+    pub(crate) remote: Ipv6Addr,
 }
 
 impl Ends {
     #[inline]
-    pub(crate) fn of(datagrams: &Datagrams) -> Self {
-        let (remote, local) = datagrams.addresses();
+    fn new(
+        namespace: NamespaceId,
+        interface: InterfaceIndex,
+        local: Ipv6Addr,
+        remote: Ipv6Addr,
+    ) -> Self {
+        let is_scoped = |it: Ipv6Addr| it.is_unicast_link_local() || is_multicast(it);
         Self {
-            namespace: datagrams.namespace_id(),
+            namespace,
+            link: (is_scoped(local) || is_scoped(remote)).then_some(interface),
             local,
             remote,
         }
     }
 
-    fn reversed(self) -> Self {
+    #[inline]
+    pub(crate) fn of(datagrams: &Datagrams) -> Self {
+        let (remote, local) = datagrams.addresses();
+        Self::new(
+            datagrams.namespace_id(),
+            datagrams.interface(),
+            local,
+            remote,
+        )
+    }
+
+    #[inline]
+    pub(crate) fn reversed(self) -> Self {
         Self {
             local: self.remote,
             remote: self.local,
@@ -106,45 +149,10 @@ impl Ends {
     }
 }
 
-/// Where a connected QP's packets go. Dropping it may sleep.
-pub(crate) struct Connection {
-    flow: Flow,
-    pub(crate) ends: Ends,
-    remote_qpn: Qpn,
-}
-
-impl Connection {
-    pub(crate) fn open(qp: &Qp, attributes: &Attributes, source: &GidEntry) -> Result<Arc<Self>> {
-        let av = &attributes.av;
-        let ipv4 = |gid| Ipv6Addr::from(gid).to_ipv4_mapped().ok_or(EOPNOTSUPP);
-        let (local, remote) = (ipv4(source.gid())?, ipv4(av.dgid)?);
-        if source.port() != attributes.port
-            || remote.is_unspecified()
-            || remote.is_multicast()
-            || remote.is_broadcast()
-        {
-            return Err(EINVAL);
-        }
-        let remote_qpn = Qpn::new(attributes.dest_qpn).ok_or(EINVAL)?;
-
-        let address = FlowAddress {
-            source: SocketAddrV4::new(local, av.udp_source_port(qp.number, remote_qpn.get())),
-            destination: SocketAddrV4::new(remote, wire::UDP_PORT),
-            tos: av.traffic_class,
-            ttl: av.hop_limit,
-        };
-        let flow = Flow::open(&*source.netdev().ok_or(ENODEV)?, address)?;
-        let connection = Self {
-            ends: Ends {
-                namespace: flow.namespace_id(),
-                local,
-                remote,
-            },
-            flow,
-            remote_qpn,
-        };
-        Ok(Arc::new(connection, GFP_KERNEL_ACCOUNT)?)
-    }
+/// Returns whether both ends are addresses of `device`, as the same-device path needs.
+#[inline]
+pub(crate) fn is_local(device: &Device, ends: Ends) -> bool {
+    device.common.addresses.has_both(device, ends)
 }
 
 /// One half's attachment to the network.
@@ -181,13 +189,52 @@ impl Wire {
     }
 
     #[inline]
+    fn peer(&self) -> Option<&Peer> {
+        self.connection.as_ref()?.peer.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn ends(&self) -> Option<Ends> {
+        Some(self.peer()?.ends)
+    }
+
+    #[inline]
     pub(crate) fn remote_qpn(&self) -> Option<u32> {
-        Some(self.connection.as_ref()?.remote_qpn.get())
+        Some(self.peer()?.qpn.get())
+    }
+
+    /// Is [`is_local`] for the connection's own ends. It looks only when the addresses change.
+    #[inline]
+    pub(crate) fn is_local(&self, device: &Device, ends: Ends) -> bool {
+        let version = device.common.addresses.version();
+        match self.local.get() {
+            Some((known, local)) if known == version => local,
+            _ => {
+                let local = is_local(device, ends);
+                self.local.set(Some((version, local)));
+                local
+            }
+        }
+    }
+
+    /// Checks a datagram's address vector, of which no field can be trusted.
+    #[inline]
+    pub(crate) fn route(&self, device: &Device, av: &AddressVector) -> Option<Route> {
+        let rcu = rcu::read_lock();
+        let addresses = &device.common.addresses;
+        Route::new(addresses.at(&self.port, av.sgid_index, &rcu)?, av)
+    }
+
+    /// Returns whether so much waits in a qdisc or a card that the half should send no more.
+    #[inline]
+    pub(crate) fn is_full(&self, traffic: Traffic) -> bool {
+        let charge = self.connection.as_ref().and_then(|it| it.charge(traffic));
+        charge.is_some_and(|charge| charge.bytes() > BACKLOG_BYTES)
     }
 
     /// Returns what has become of the requests sent since the last time-out.
     pub(crate) fn egress(&self) -> Egress {
-        match self.connection.as_ref().map(|connection| &connection.flow) {
+        match self.peer().map(|peer| peer.flow(Traffic::Requests)) {
             Some(flow) if flow.is_backlogged() => Egress::Queued,
             // An interface that refuses packets while it has none to send is broken, not busy.
             Some(flow) if self.refused.take() && flow.is_congested() => Egress::Congested,
@@ -203,30 +250,55 @@ impl Wire {
         }
     }
 
-    /// Decides whether `qp` takes packets with this payload, and counts them either way.
     #[inline]
-    pub(crate) fn admit(
+    pub(crate) fn count_received(&self, packets: u32, bytes: u32) {
+        self.port.count(Counter::RxPkts, packets);
+        if bytes != 0 {
+            self.port.count(Counter::RxBytes, bytes);
+        }
+    }
+
+    /// Decides whether a connected QP takes packets, and counts them if not.
+    #[inline]
+    pub(crate) fn admit(&self, qp: &Qp, ready: bool, ends: Ends, pkey: Pkey, packets: u32) -> bool {
+        let reason = match self.peer().filter(|_| ready) {
+            None => Counter::RxDropQpState,
+            Some(peer) if peer.ends != ends => Counter::RxDropAddress,
+            Some(_) if !PKEY.matches(pkey) => Counter::RxDropPkey,
+            Some(_) => return true,
+        };
+        qp.device.common.addresses.count_drop(ends, reason, packets);
+        false
+    }
+
+    /// Decides whether a datagram QP takes a packet, and counts it if not.
+    ///
+    /// If it does, returns the VLAN id of the GID that the packet is for.
+    #[inline]
+    pub(crate) fn admit_datagram(
         &self,
         qp: &Qp,
         ready: bool,
         ends: Ends,
         pkey: Pkey,
-        packets: u32,
-        bytes: u32,
-    ) -> bool {
-        let reason = match self.connection.as_ref().filter(|_| ready) {
-            None => Counter::RxDropQpState,
-            Some(connection) if connection.ends != ends => Counter::RxDropAddress,
-            Some(_) if !PKEY.matches(pkey) => Counter::RxDropPkey,
-            Some(_) => {
-                self.port.count(Counter::RxPkts, packets);
-                if bytes != 0 {
-                    self.port.count(Counter::RxBytes, bytes);
-                }
-                return true;
-            }
+    ) -> Option<Option<u16>> {
+        let (addresses, port) = (&qp.device.common.addresses, self.port.id());
+        let rcu = rcu::read_lock();
+        let address = if is_multicast(ends.local) {
+            addresses.on_link(port, ends, &rcu)
+        } else {
+            addresses.owners(ends, &rcu).find(|it| it.port.id() == port)
         };
-        qp.device.common.addresses.count_drop(ends, reason, packets);
-        false
+        let reason = match address {
+            _ if !ready => Counter::RxDropQpState,
+            None => Counter::RxDropAddress,
+            Some(_) if !PKEY.matches(pkey) => Counter::RxDropPkey,
+            Some(address) => return Some(address.vlan_id),
+        };
+        match address {
+            Some(address) => address.port.count(reason, 1),
+            None => addresses.count_drop(ends, reason, 1),
+        }
+        None
     }
 }

@@ -2,22 +2,20 @@
 
 //! Which port has which address.
 //!
-//! Good packets never come here: they find their QP by number, and that checks their addresses.
+//! The good packets of a connection never come here: they find their QP by number, and that checks
+//! their addresses. Datagrams do, so a lookup writes nothing.
 
 use super::Ends;
 use crate::{
     device::{
         Device,
-        Port, //
+        Port,
+        PortId, //
     },
     telemetry::Counter, //
 };
-use core::net::{
-    Ipv4Addr,
-    Ipv6Addr, //
-};
+use core::net::Ipv6Addr;
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{
@@ -25,80 +23,88 @@ use kernel::{
             Atomic,
             Release, //
         },
-        SpinLockIrq, //
+        rcu,
+        Arc, //
     },
 };
 use rdma::{
-    net::NamespaceId,
+    multimap::{
+        self,
+        MultiMap,
+        Reading, //
+    },
+    net::{
+        Interface,
+        InterfaceIndex,
+        NamespaceId,
+        NetDevice, //
+    },
     port::GidEntry, //
 };
 
 /// One entry of one port's GID table.
-struct Address {
-    /// Only compared. A device's GIDs go before it does.
-    device: usize,
-    port: Port,
-    index: u16,
-    namespace: NamespaceId,
-    gid: Ipv6Addr,
+pub(super) struct Address {
+    pub(super) port: Port,
+    pub(super) gid: Ipv6Addr,
+    /// The port's netdev, or one above it, which may be in another namespace.
+    pub(super) interface: Arc<Interface>,
+    pub(super) vlan_id: Option<u16>,
 }
 
-impl Address {
-    fn is(&self, namespace: NamespaceId, address: Ipv4Addr) -> bool {
-        self.namespace == namespace && self.gid == address.to_ipv6_mapped()
-    }
+/// The ways to find an [`Address`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Index(PortId, u16),
+    Gid(NamespaceId, Ipv6Addr),
+    Interface(PortId, NamespaceId, InterfaceIndex),
+    Namespace(NamespaceId),
 }
 
-fn identity(device: &Device) -> usize {
-    core::ptr::from_ref(device).addr()
+/// Keeps an address in the table.
+pub(crate) struct AddressEntry {
+    _entry: multimap::Entry<Key, Address, 4>,
 }
 
-#[pin_data]
 pub(crate) struct Addresses {
-    #[pin]
-    all: SpinLockIrq<KVec<Address>>,
+    all: Arc<MultiMap<Key, Address>>,
     version: Atomic<u64>,
 }
 
 impl Addresses {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            all <- new_spinlock_irq!(KVec::new()),
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            all: MultiMap::new(10)?,
             version: Atomic::new(0),
         })
     }
 
-    pub(crate) fn add(&self, device: &Device, entry: &GidEntry) -> Result {
+    pub(crate) fn add(
+        &self,
+        port: &Port,
+        entry: &GidEntry,
+        netdev: &NetDevice,
+    ) -> Result<AddressEntry> {
+        let interface = Arc::new(Interface::open(netdev)?, GFP_KERNEL)?;
+        let (gid, namespace) = (entry.gid().into(), interface.namespace_id());
+        let keys = [
+            Key::Index(port.id(), entry.index()),
+            Key::Gid(namespace, gid),
+            Key::Interface(port.id(), namespace, interface.index()),
+            Key::Namespace(namespace),
+        ];
         let address = Address {
-            device: identity(device),
-            port: device.port(entry.port()).ok_or(EINVAL)?.clone(),
-            index: entry.index(),
-            namespace: entry.netdev().ok_or(ENODEV)?.namespace_id(),
-            gid: entry.gid().into(),
+            port: port.clone(),
+            gid,
+            interface,
+            vlan_id: entry.vlan_id(),
         };
-        loop {
-            let mut all = self.all.lock();
-            if all.len() < all.capacity() {
-                self.version.fetch_add(1, Release);
-                return all.push_within_capacity(address).map_err(|_| ENOMEM);
-            }
-            // Grow outside the lock, where allocating can wait for memory.
-            let capacity = all.capacity().saturating_mul(2).max(16);
-            drop(all);
-            let mut larger = KVec::with_capacity(capacity, GFP_KERNEL)?;
-            let mut all = self.all.lock();
-            if all.capacity() < capacity {
-                core::mem::swap(&mut *all, &mut larger);
-                for address in larger.drain_all() {
-                    let _ = all.push_within_capacity(address);
-                }
-            }
-        }
+        let entry = self.all.insert(keys, address)?;
+        self.version.fetch_add(1, Release);
+        Ok(AddressEntry { _entry: entry })
     }
 
-    pub(crate) fn remove(&self, device: &Device, entry: &GidEntry) {
-        let removed = (identity(device), entry.port(), entry.index());
-        (self.all.lock()).retain(|it| (it.device, it.port.number.into(), it.index) != removed);
+    pub(crate) fn remove(&self, entry: AddressEntry) {
+        drop(entry);
         self.version.fetch_add(1, Release);
     }
 
@@ -108,20 +114,55 @@ impl Addresses {
         self.version.load(Acquire)
     }
 
+    /// Finds an entry of a port's table.
+    #[inline]
+    pub(super) fn at<'a>(
+        &'a self,
+        port: &Port,
+        index: u16,
+        reading: &'a impl Reading,
+    ) -> Option<&'a Address> {
+        self.all.get(Key::Index(port.id(), index), reading).next()
+    }
+
+    /// Yields the entries that have the local address of `ends`.
+    #[inline]
+    pub(super) fn owners<'a>(
+        &'a self,
+        ends: Ends,
+        reading: &'a impl Reading,
+    ) -> impl Iterator<Item = &'a Address> {
+        (self.all.get(Key::Gid(ends.namespace, ends.local), reading))
+            .filter(move |it| ends.link.is_none_or(|link| link == it.interface.index()))
+    }
+
+    /// Finds an entry of a port on the link that `ends` are confined to.
+    #[inline]
+    pub(super) fn on_link<'a>(
+        &'a self,
+        port: PortId,
+        ends: Ends,
+        reading: &'a impl Reading,
+    ) -> Option<&'a Address> {
+        let key = Key::Interface(port, ends.namespace, ends.link?);
+        self.all.get(key, reading).next()
+    }
+
     /// Returns whether each of the two addresses is on a port of `device`.
+    #[inline]
     pub(super) fn has_both(&self, device: &Device, ends: Ends) -> bool {
-        let all = self.all.lock();
-        [ends.local, ends.remote].into_iter().all(|address| {
-            (all.iter()).any(|it| it.device == identity(device) && it.is(ends.namespace, address))
-        })
+        let rcu = rcu::read_lock();
+        [ends.reversed(), ends]
+            .into_iter()
+            .all(|ends| self.owners(ends, &rcu).any(|it| device.has(&it.port)))
     }
 
     /// Counts dropped packets at the port that they were for, or else at any in their namespace.
     #[cold]
     pub(crate) fn count_drop(&self, ends: Ends, reason: Counter, packets: u32) {
-        let all = self.all.lock();
-        let owner = (all.iter().find(|it| it.is(ends.namespace, ends.local)))
-            .or_else(|| all.iter().find(|it| it.namespace == ends.namespace));
+        let rcu = rcu::read_lock();
+        let mut neighbours = self.all.get(Key::Namespace(ends.namespace), &rcu);
+        let owner = self.owners(ends, &rcu).next().or_else(|| neighbours.next());
         if let Some(owner) = owner {
             owner.port.count(reason, packets);
         }

@@ -6,14 +6,12 @@
 //! no burst that refers to memory is ever queued.
 
 use super::{
-    Ends,
     Outbound,
     Unreadable,
     Wire,
     PKEY, //
 };
 use crate::{
-    device::Device,
     memory::Payload,
     qp::Qp,
     telemetry::Counter, //
@@ -41,21 +39,6 @@ pub(crate) enum Direct {
     Done(Result<Option<Ack>, Unreadable>),
 }
 
-/// Returns whether both ends are addresses of `device`. It looks only when the addresses change.
-#[inline]
-fn is_local(device: &Device, wire: &Wire, ends: Ends) -> bool {
-    let addresses = &device.common.addresses;
-    let version = addresses.version();
-    match wire.local.get() {
-        Some((known, local)) if known == version => local,
-        _ => {
-            let local = addresses.has_both(device, ends);
-            wire.local.set(Some((version, local)));
-            local
-        }
-    }
-}
-
 /// Counts packets as if they had been on a wire.
 #[inline]
 fn count_sent(wire: &Wire, packets: u32, bytes: u32) {
@@ -72,14 +55,14 @@ pub(crate) fn send_direct(
     payload: &mut impl Payload,
 ) -> Direct {
     let device = &qp.device;
-    let Some(connection) = (wire.connection.as_ref())
-        .filter(|it| device.switches.same_device.load(Relaxed) && is_local(device, wire, it.ends))
+    let Some(connection) = (wire.peer())
+        .filter(|it| device.switches.same_device.load(Relaxed) && wire.is_local(device, it.ends))
     else {
         return Direct::NotTaken;
     };
     let (ends, packets) = (connection.ends, burst.packet_count());
 
-    let peer = device.common.qps.get(connection.remote_qpn.get());
+    let peer = device.common.qps.get(connection.qpn.get());
     let Some(peer) = peer.filter(|peer| peer.kind == Type::Rc) else {
         count_sent(wire, packets, burst.length);
         (device.common.addresses).count_drop(ends.reversed(), Counter::RxDropUnknownQp, packets);

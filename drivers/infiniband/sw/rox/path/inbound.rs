@@ -6,6 +6,7 @@
 //! not by QP. Consecutive good packets for one half of one QP are then delivered together.
 
 use super::{
+    is_multicast,
     Ends,
     KernelCrc, //
 };
@@ -23,7 +24,6 @@ use rdma::{
         Datagrams,
         Receiver, //
     },
-    qp::Type,
     span::Span, //
 };
 use roce::{
@@ -127,8 +127,11 @@ impl Checker<'_> {
         };
         // The ICRC covers each packet's own id, which a batch does not keep. GSO counts the ids up,
         // and GRO also merges packets whose id stays the same.
-        let first_id = datagrams.id();
-        if matches(first_id.wrapping_add(index as u16)) || (index != 0 && matches(first_id)) {
+        let is_good = match datagrams.id() {
+            Some(id) => matches(id.wrapping_add(index as u16)) || (index != 0 && matches(id)),
+            None => matches(0),
+        };
+        if is_good {
             Ok(packet)
         } else {
             Err(Counter::RxIcrcEncapsulated)
@@ -139,9 +142,20 @@ impl Checker<'_> {
 /// Consecutive good packets for one half of one QP.
 struct Run {
     qpn: Qpn,
-    acks: bool,
+    /// They are acknowledgements and responses, and so for the send half.
+    answers: bool,
     bytes: Range<usize>,
     packets: u32,
+}
+
+impl Run {
+    #[inline]
+    fn arrival<'a>(&self, datagrams: &'a Datagrams) -> Arrival<'a> {
+        Arrival {
+            datagrams,
+            bytes: self.bytes.clone(),
+        }
+    }
 }
 
 /// Takes what arrives at UDP port 4791.
@@ -158,14 +172,39 @@ impl Inbound {
         let Some(run) = run else {
             return;
         };
-        let arrival = Arrival {
-            datagrams,
-            bytes: run.bytes,
+        let ends = Ends::of(datagrams);
+        let index = match run.qpn {
+            Qpn::MULTICAST => return self.deliver_to_group(bh, datagrams, &run),
+            _ if is_multicast(ends.local) => {
+                return self.count_drop(datagrams, Counter::RxDropAddress, run.packets)
+            }
+            Qpn::GSI => (self.common.addresses.owners(ends, bh)).find_map(|it| it.port.gsi()),
+            qpn => Some(qpn.get()),
         };
-        match self.common.qps.get(run.qpn.get()) {
-            Some(qp) if qp.kind == Type::Rc && run.acks => qp.run_send(bh, Some(arrival)),
-            Some(qp) if qp.kind == Type::Rc => qp.run_receive(bh, Some(arrival)),
-            _ => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),
+        // A GSI QP does not answer to its index.
+        let qp = index.and_then(|index| self.common.qps.get(index));
+        match qp.filter(|qp| qp.number == run.qpn.get()) {
+            Some(qp) if run.answers => qp.run_send(bh, Some(run.arrival(datagrams))),
+            Some(qp) => qp.run_receive(bh, Some(run.arrival(datagrams))),
+            None => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),
+        }
+    }
+
+    fn deliver_to_group(&self, bh: &BhDisabled, datagrams: &Datagrams, run: &Run) {
+        let (common, ends) = (&self.common, Ends::of(datagrams));
+        let mut delivered = false;
+        for member in common.members.of(ends.local, bh).filter(|_| !run.answers) {
+            let Some(address) = common.addresses.on_link(member.port, ends, bh) else {
+                continue;
+            };
+            if let Some(qp) = common.qps.get(member.qp_index) {
+                address.port.count(Counter::RxMulticastPkts, run.packets);
+                qp.run_receive(bh, Some(run.arrival(datagrams)));
+                delivered = true;
+            }
+        }
+        if !delivered {
+            self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets);
         }
     }
 
@@ -192,19 +231,19 @@ impl Receiver for Inbound {
                     continue;
                 }
             };
-            let (qpn, acks) = (
+            let (qpn, answers) = (
                 packet.qpn,
                 matches!(packet.body, Body::Ack(_) | Body::Response(_)),
             );
             match &mut current {
-                Some(run) if run.qpn == qpn && run.acks == acks => {
+                Some(run) if run.qpn == qpn && run.answers == answers => {
                     run.bytes.end = bytes.end;
                     run.packets = run.packets.wrapping_add(1);
                 }
                 _ => {
                     let run = Run {
                         qpn,
-                        acks,
+                        answers,
                         bytes,
                         packets: 1,
                     };

@@ -6,8 +6,10 @@
 //! registered memory. Packets are gathered into as few GSO batches as their sizes allow.
 
 use super::{
-    Connection,
+    is_multicast,
     KernelCrc,
+    Route,
+    Traffic,
     Unreadable,
     Wire,
     PKEY, //
@@ -26,6 +28,7 @@ use rdma::{
     bh::BhDisabled,
     net::{
         self,
+        FlowAddress,
         Segmentation, //
     },
     span::Span, //
@@ -37,7 +40,10 @@ use roce::{
         Headers, //
     },
     Ack,
-    Burst, //
+    Burst,
+    Deth,
+    Qpn,
+    Response, //
 };
 
 /// Why a packet was not added.
@@ -52,9 +58,20 @@ impl From<Error> for Failure {
     }
 }
 
+/// Whom a batch is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destination {
+    Peer,
+    Datagram {
+        gid_index: u16,
+        address: FlowAddress,
+    },
+}
+
 /// A batch that is being filled.
 struct Filling<'a> {
     batch: net::Batch<'a>,
+    destination: Destination,
     /// The packets that have been written whole.
     sizes: wire::Batch,
     payload_bytes: u32,
@@ -92,8 +109,7 @@ pub(crate) struct Outbound<'a> {
     device: &'a Device,
     wire: &'a Wire,
     bh: &'a BhDisabled,
-    /// They count as the QP's backlog while they wait in this host.
-    tracked: bool,
+    traffic: Traffic,
     filling: Option<Filling<'a>>,
 }
 
@@ -103,23 +119,27 @@ impl<'a> Outbound<'a> {
         device: &'a Device,
         wire: &'a Wire,
         bh: &'a BhDisabled,
-        tracked: bool,
+        traffic: Traffic,
     ) -> Self {
         Self {
             device,
             wire,
             bh,
-            tracked,
+            traffic,
             filling: None,
         }
     }
 
-    /// Sends an acknowledgement. It is not tracked: that it waits says nothing about our requests.
+    /// Sends an acknowledgement by itself.
     pub(crate) fn send_ack(device: &Device, wire: &Wire, bh: &BhDisabled, ack: &Ack) {
-        if let Some(connection) = &wire.connection {
-            let headers = ack.emit(connection.remote_qpn, PKEY);
-            let mut this = Outbound::new(device, wire, bh, false);
-            let _ = this.add(connection, &headers, &mut (), 0..0, 1);
+        Outbound::new(device, wire, bh, Traffic::Responses).add_ack(ack);
+    }
+
+    /// Adds an acknowledgement, behind all that has been added.
+    pub(crate) fn add_ack(&mut self, ack: &Ack) {
+        if let Some(peer) = self.wire.peer() {
+            let headers = ack.emit(peer.qpn, PKEY);
+            self.add(&Destination::Peer, &headers, &mut (), 0..0, 1);
         }
     }
 
@@ -129,51 +149,98 @@ impl<'a> Outbound<'a> {
         burst: &Burst,
         payload: &mut impl Payload,
     ) -> Result<(), Unreadable> {
-        let Some(connection) = &self.wire.connection else {
+        let Some(peer) = self.wire.peer() else {
             return Ok(());
         };
-        let mut left = burst.packet_count() as usize;
-        for (offset, packet) in burst.packets() {
-            let headers = packet.emit(connection.remote_qpn, PKEY);
-            let bytes = offset as usize..offset.wrapping_add(packet.length) as usize;
-            // A WRITE's first packet is longer than the next, which therefore ends the batch.
-            let is_long = packet.first && packet.operation == roce::Operation::Write;
+        let packets = (burst.packets())
+            .map(|(offset, packet)| (packet.emit(peer.qpn, PKEY), offset, packet.length));
+        let long_first = burst.first && burst.operation == roce::Operation::Write;
+        self.add_all(packets, burst.packet_count(), long_first, payload)
+    }
+
+    /// Adds the packets of a response, as [`Self::send_burst`] does those of a burst.
+    pub(crate) fn send_response(
+        &mut self,
+        response: &Response,
+        payload: &mut impl Payload,
+    ) -> Result<(), Unreadable> {
+        let Some(peer) = self.wire.peer() else {
+            return Ok(());
+        };
+        let packets = (response.packets())
+            .map(|(offset, packet)| (packet.emit(peer.qpn, PKEY), offset, packet.length));
+        self.add_all(packets, response.packet_count(), response.first, payload)
+    }
+
+    /// Adds a datagram for QP `qpn`. It is one packet, whatever the burst's MTU.
+    pub(crate) fn send_datagram(
+        &mut self,
+        route: &Route,
+        qpn: Qpn,
+        deth: Deth,
+        burst: &Burst,
+        payload: &mut impl Payload,
+    ) -> Result<(), Unreadable> {
+        let destination = Destination::Datagram {
+            gid_index: route.av.sgid_index,
+            address: route.flow_address(deth.source.get(), qpn),
+        };
+        let headers = burst.emit_datagram(qpn, PKEY, deth);
+        let readable = self.add(&destination, &headers, payload, 0..burst.length as usize, 1);
+        readable.then_some(()).ok_or(Unreadable { sent: 0 })
+    }
+
+    /// Adds `count` packets for the peer, each given as headers and its payload's offset and length.
+    #[inline]
+    fn add_all(
+        &mut self,
+        packets: impl Iterator<Item = (Headers, u32, u32)>,
+        count: u32,
+        long_first: bool,
+        payload: &mut impl Payload,
+    ) -> Result<(), Unreadable> {
+        for (sent, (headers, offset, length)) in (0..count).zip(packets) {
+            let bytes = offset as usize..offset.wrapping_add(length) as usize;
+            let left = count.wrapping_sub(sent) as usize;
+            // If the first packet is longer than the next, that one ends the batch.
+            let is_long = long_first && sent == 0;
             let expected = if is_long { left.min(2) } else { left };
-            self.add(connection, &headers, payload, bytes, expected)?;
-            left = left.wrapping_sub(1);
+            if !self.add(&Destination::Peer, &headers, payload, bytes, expected) {
+                return Err(Unreadable { sent });
+            }
         }
         Ok(())
     }
 
-    /// Adds one packet, of about `expected` that could share a batch.
+    /// Adds one packet, of about `expected` that could share a batch, unless it is unreadable.
     #[inline]
     fn add(
         &mut self,
-        connection: &'a Connection,
+        destination: &Destination,
         headers: &Headers,
         payload: &mut impl Payload,
         bytes: Range<usize>,
         expected: usize,
-    ) -> Result<(), Unreadable> {
-        let Err(failure) = self.try_add(connection, headers, payload, bytes, expected) else {
-            return Ok(());
+    ) -> bool {
+        let Err(failure) = self.try_add(destination, headers, payload, bytes, expected) else {
+            return true;
         };
         // The batch may end in part of a packet, which nothing can follow.
         self.flush();
         match failure {
-            Failure::Unreadable => return Err(Unreadable),
+            Failure::Unreadable => return false,
             Failure::Dropped(error) if error == EHOSTUNREACH => {
                 self.wire.port.count(Counter::TxDropNoRoute, 1)
             }
             Failure::Dropped(_) => self.wire.port.count(Counter::TxDropNoMemory, 1),
         }
-        Ok(())
+        true
     }
 
     #[inline]
     fn try_add(
         &mut self,
-        connection: &'a Connection,
+        destination: &Destination,
         headers: &Headers,
         payload: &mut impl Payload,
         bytes: Range<usize>,
@@ -182,11 +249,11 @@ impl<'a> Outbound<'a> {
         let len = headers.packet_len();
         let grown = |filling: &Filling<'_>| {
             let mut sizes = filling.sizes;
-            sizes.push(len).then_some(sizes)
+            (filling.destination == *destination && sizes.push(len)).then_some(sizes)
         };
         if self.filling.as_ref().and_then(grown).is_none() {
             self.flush();
-            self.filling = Some(self.begin(connection, len, expected)?);
+            self.filling = Some(self.begin(destination, len, expected)?);
         }
         let filling = self.filling.as_mut().ok_or(ENOMEM)?;
         let sizes = grown(filling).ok_or(EMSGSIZE)?;
@@ -201,15 +268,26 @@ impl<'a> Outbound<'a> {
         Ok(())
     }
 
-    fn begin(
-        &self,
-        connection: &'a Connection,
-        len: usize,
-        expected: usize,
-    ) -> Result<Filling<'a>> {
+    #[inline]
+    fn batch(&self, destination: &Destination, size: usize) -> Result<net::Batch<'a>> {
+        let (wire, id) = (self.wire, self.wire.next_id.get());
+        let Destination::Datagram { gid_index, address } = destination else {
+            let flow = wire.peer().ok_or(EHOSTUNREACH)?.flow(self.traffic);
+            return flow.batch(self.bh, id, size);
+        };
+        let addresses = &self.device.common.addresses;
+        // The entry can have changed since the route was made.
+        let source =
+            (addresses.at(&wire.port, *gid_index, self.bh)).filter(|it| it.gid == address.source);
+        let charge = (wire.connection.as_ref()).and_then(|it| it.datagrams.as_ref());
+        let (source, charge) = source.zip(charge).ok_or(EHOSTUNREACH)?;
+        source.interface.batch(self.bh, address, charge, id, size)
+    }
+
+    fn begin(&self, destination: &Destination, len: usize, expected: usize) -> Result<Filling<'a>> {
         let wire = self.wire;
         let size = len.saturating_mul(expected.min(wire.batch_limit.get()));
-        let batch = (connection.flow).batch(self.bh, wire.next_id.get(), size)?;
+        let batch = self.batch(destination, size)?;
 
         let switches = &self.device.switches;
         let gso = switches.gso.load(Relaxed)
@@ -223,19 +301,26 @@ impl<'a> Outbound<'a> {
         Ok(Filling {
             prefix: icrc::Prefix::new(batch.ip_header(), batch.udp_header()).ok_or(EINVAL)?,
             batch,
+            destination: *destination,
             sizes: wire::Batch::new(limit),
             payload_bytes: 0,
         })
     }
 
-    fn flush(&mut self) {
+    /// Sends all that has been added.
+    pub(crate) fn flush(&mut self) {
         let Some(filling) = self.filling.take().filter(|it| it.sizes.segments() != 0) else {
             return;
         };
         let sizes = filling.sizes;
         let packets = sizes.segments() as u32;
         self.wire.count_sent(packets, filling.payload_bytes);
-        let sent = (filling.batch).send(sizes.bytes(), sizes.segment_size(), self.tracked);
+        if matches!(filling.destination, Destination::Datagram { address, .. }
+            if is_multicast(address.destination))
+        {
+            self.wire.port.count(Counter::TxMulticastPkts, packets);
+        }
+        let sent = (filling.batch).send(sizes.bytes(), sizes.segment_size());
         if sent == Err(ENOBUFS) {
             self.wire.refused.set(true);
         }

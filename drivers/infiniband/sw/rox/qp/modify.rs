@@ -158,7 +158,7 @@ impl Control {
             if allowed {
                 sender.wire.attach(plan.port, connection.clone());
                 receiver.wire.attach(plan.port, connection.clone());
-                *qp.ends.lock() = connection.as_ref().map(|connection| connection.ends);
+                *qp.ends.lock() = connection.as_ref().and_then(|it| it.ends());
                 plan.carry_out(qp, new.state, &mut sender, &mut receiver);
             }
             drop((receiver, sender));

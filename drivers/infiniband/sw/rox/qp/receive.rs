@@ -205,9 +205,10 @@ impl Receiver {
     ) -> Result<(), Unreadable> {
         let state = qp.state();
         let ready = matches!(state, State::Rtr | State::Rts);
-        if !(self.wire).admit(qp, ready, ends, pkey, burst.packet_count(), burst.length) {
+        if !(self.wire).admit(qp, ready, ends, pkey, burst.packet_count()) {
             return Ok(());
         }
+        self.wire.count_received(burst.packet_count(), burst.length);
 
         let (responder, mut queue) = self.split(qp, payload);
         let outcome = responder.receive(&mut queue, burst);
@@ -222,7 +223,7 @@ impl Receiver {
             }));
         }
         if outcome.source_fault {
-            return Err(Unreadable);
+            return Err(Unreadable { sent: 0 });
         }
         Ok(())
     }

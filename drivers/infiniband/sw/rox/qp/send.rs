@@ -21,6 +21,7 @@ use crate::{
         Direct,
         Ends,
         Outbound,
+        Traffic,
         Wire, //
     },
     queue::{
@@ -177,7 +178,7 @@ impl Sender {
     fn transmit(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
         let (requester, mut queue) = self.split(qp);
         let wire = queue.wire;
-        let mut udp = Outbound::new(&qp.device, wire, bh, true);
+        let mut udp = Outbound::new(&qp.device, wire, bh, Traffic::Requests);
 
         while let Some(transmit) = requester.peek(&mut queue, ACK_INTERVAL) {
             // A completion that overflowed its CQ can have failed the QP meanwhile.
@@ -208,7 +209,7 @@ impl Sender {
                         requester.acknowledge(&mut queue, &ack);
                     }
                 }
-                Err(path::Unreadable) => requester.fault(&transmit, Status::LocalProtection),
+                Err(path::Unreadable { .. }) => requester.fault(&transmit, Status::LocalProtection),
             }
         }
         false
@@ -239,7 +240,8 @@ impl Job for Sender {
                 continue;
             };
             let ready = qp.state() == State::Rts;
-            if queue.wire.admit(qp, ready, ends, packet.pkey, 1, 0) {
+            if queue.wire.admit(qp, ready, ends, packet.pkey, 1) {
+                queue.wire.count_received(1, 0);
                 requester.acknowledge(&mut queue, &ack);
             }
         }
