@@ -25,12 +25,15 @@ pub trait Handler: Send + Sync + 'static {
     fn run(&self);
 }
 
-/// A workqueue that runs on any CPU, and makes progress during memory reclaim.
+/// A workqueue that runs on any CPU.
 ///
 /// # Invariants
 ///
-/// The pointer owns a workqueue.
-pub struct Queue(NonNull<bindings::workqueue_struct>);
+/// `raw` owns a workqueue.
+pub struct Queue {
+    raw: NonNull<bindings::workqueue_struct>,
+    reclaim: bool,
+}
 
 // SAFETY: A workqueue belongs to no thread.
 unsafe impl Send for Queue {}
@@ -39,20 +42,29 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    /// Creates a workqueue. May sleep.
+    /// Creates one that makes progress during memory reclaim. May sleep.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
+        Self::create(name, true)
+    }
+
+    /// Creates one for work that may itself wait for memory reclaim. May sleep.
+    pub fn outside_reclaim(name: &CStr) -> Result<Arc<Self>> {
+        Self::create(name, false)
+    }
+
+    fn create(name: &CStr, reclaim: bool) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, which the workqueue copies.
-        let queue = unsafe { bindings::alloc_reclaim_workqueue(name.as_char_ptr()) };
+        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), reclaim) };
+        let raw = NonNull::new(queue).ok_or(ENOMEM)?;
         // INVARIANT: It was just allocated.
-        let queue = Self(NonNull::new(queue).ok_or(ENOMEM)?);
-        Ok(Arc::new(queue, GFP_KERNEL)?)
+        Ok(Arc::new(Self { raw, reclaim }, GFP_KERNEL)?)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: This owns the workqueue, and each work item keeps it alive until disabled.
-        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
+        unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) };
     }
 }
 
@@ -81,9 +93,12 @@ unsafe impl<H: Handler> Sync for Work<H> {}
 impl<H: Handler> Work<H> {
     /// Makes one that runs in a thread of `queue`.
     pub fn on(queue: Arc<Queue>, handler: impl PinInit<H>) -> impl PinInit<Self> {
+        let reclaim = queue.reclaim;
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and pinned.
-            work <- Opaque::ffi_init(|slot| unsafe { bindings::init_work(slot, Some(Self::call)) }),
+            work <- Opaque::ffi_init(|slot| unsafe {
+                bindings::init_work(slot, Some(Self::call), reclaim)
+            }),
             queue: Some(queue),
             handler <- handler,
         })
@@ -105,7 +120,7 @@ impl<H: Handler> Work<H> {
     #[inline]
     pub fn schedule(&self) {
         let queue = match &self.queue {
-            Some(queue) => queue.0.as_ptr(),
+            Some(queue) => queue.raw.as_ptr(),
             // SAFETY: It is set once, before any module or driver starts.
             None => unsafe { bindings::system_bh_wq },
         };

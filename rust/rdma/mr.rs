@@ -1,6 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions.
+//! Memory regions and windows.
+
+mod blocks;
+mod fast;
+pub mod lease;
+#[cfg_attr(not(CONFIG_INFINIBAND_ON_DEMAND_PAGING), path = "mr/no_mirror.rs")]
+mod mirror;
+mod window;
+
+pub(crate) use self::blocks::Extent;
+pub use self::{
+    fast::{
+        FastRegion,
+        Mapping,
+        Pages, //
+    },
+    mirror::{
+        Mirror,
+        View, //
+    },
+    window::{
+        MemoryWindow,
+        WindowType, //
+    },
+};
 
 use crate::{
     bindings,
@@ -10,7 +34,8 @@ use crate::{
     },
     pd,
     udata,
-    umem::Umem, //
+    umem::Umem,
+    wr::Sge, //
 };
 use kernel::{
     error::from_result,
@@ -18,7 +43,7 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A set of access rights, of a region or a QP.
+/// A set of access rights, of a region, a window or a QP.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Access(pub(crate) u32);
 
@@ -33,10 +58,23 @@ impl Access {
     pub const REMOTE_ATOMIC: Self = Self(bindings::IB_ACCESS_REMOTE_ATOMIC);
     /// Memory windows may be bound to the region.
     pub const MW_BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
+    /// Addresses count from the first byte.
+    pub const ZERO_BASED: Self = Self(bindings::IB_ZERO_BASED);
+    /// The region is paged on demand.
+    pub const ON_DEMAND: Self = Self(bindings::IB_ACCESS_ON_DEMAND);
+    /// A peer may FLUSH for visibility.
+    pub const FLUSH_GLOBAL: Self = Self(bindings::IB_ACCESS_FLUSH_GLOBAL);
+    /// A peer may FLUSH for persistence.
+    pub const FLUSH_PERSISTENT: Self = Self(bindings::IB_ACCESS_FLUSH_PERSISTENT);
     /// The region consists of huge pages.
     pub const HUGETLB: Self = Self(bindings::IB_ACCESS_HUGETLB);
     /// The hints that a driver is free to ignore.
     pub const OPTIONAL: Self = Self(bindings::IB_ACCESS_OPTIONAL);
+
+    /// Makes a set from `enum ib_access_flags`, keeping the bits that have no name.
+    pub const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
 
     /// Returns the rights that are in either set.
     pub const fn union(self, other: Self) -> Self {
@@ -48,92 +86,219 @@ impl Access {
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
+
+    /// Returns whether this set has any of `other`.
+    #[inline]
+    pub const fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
 }
 
-/// Memory that a process asks to register.
-///
-/// # Invariants
-///
-/// `device` is valid, and this exists only inside `reg_user_mr`.
-pub struct UserMemory {
-    device: *mut bindings::ib_device,
+/// Which pages of a region that is paged on demand to make present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Advice {
+    /// All, for reading.
+    Read,
+    /// All, for writing too.
+    Write,
+    /// Those that the process has present.
+    Present,
+}
+
+/// Returns whether the current task has a fatal signal, and so no use for the rest of its advice.
+pub fn is_killed() -> bool {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::current_is_killed() }
+}
+
+/// What a process last asked a region to be.
+#[derive(Clone, Copy, Default)]
+struct Request {
     address: u64,
     length: u64,
     iova: u64,
     access: Access,
 }
 
+/// Memory that a process asks to register.
+///
+/// # Invariants
+///
+/// `device` is valid, and this exists only inside a system call that registers memory.
+pub struct UserMemory {
+    device: *mut bindings::ib_device,
+    request: Request,
+}
+
 impl UserMemory {
     /// Returns the address by which work requests and peers name the first byte.
     pub fn iova(&self) -> u64 {
-        self.iova
+        if self.access().contains(Access::ZERO_BASED) {
+            0
+        } else {
+            self.request.iova
+        }
     }
 
     /// Returns the length in bytes.
     pub fn length(&self) -> u64 {
-        self.length
+        self.request.length
     }
 
     /// Returns the rights asked for.
     pub fn access(&self) -> Access {
-        self.access
+        self.request.access
     }
 
-    /// Pins the memory, for writing if the rights call for that.
+    /// Returns whether the rights call for memory that can be written.
+    pub fn is_writable(&self) -> bool {
+        // SAFETY: Has no preconditions.
+        unsafe { bindings::ib_access_writable(self.access().0 as c_int) }
+    }
+
+    /// Pins the memory. Fails with `EOPNOTSUPP` if it is to be paged on demand.
     pub fn pin(&self) -> Result<Umem> {
-        let (address, length) = (self.address.try_into()?, self.length.try_into()?);
-        // SAFETY: The device has no DMA device, and `reg_user_mr` runs in the memory's process.
-        unsafe { Umem::pin(self.device, address, length, self.access.0 as c_int) }
+        let (address, length) = (self.request.address.try_into()?, self.length().try_into()?);
+        // SAFETY: The device has no DMA device, and the system call is the memory's process's.
+        unsafe { Umem::pin(self.device, address, length, self.access().0 as c_int) }
+    }
+
+    /// Follows the memory without pinning it. Fails with `EOPNOTSUPP` for a whole address space.
+    pub fn mirror(&self) -> Result<Mirror> {
+        if self.length() == u64::MAX {
+            return Err(EOPNOTSUPP);
+        }
+        let (address, length) = (self.request.address.try_into()?, self.length().try_into()?);
+        // SAFETY: A task in a system call has an address space.
+        unsafe { Mirror::new(address, length, self.is_writable()) }
     }
 }
 
 /// A driver's data for a memory region.
 pub trait MemoryRegion<T: Driver>: Sized + Send + Sync {
+    /// The data for a memory window.
+    type Window: MemoryWindow<T>;
+
+    /// The most windows that a device has.
+    const MAX_WINDOWS: u32;
+    /// The most pages in a [`FastRegion`].
+    const MAX_FAST_PAGES: u32;
+
     /// Registers memory of the current process.
     fn register(device: &T, pd: &T::Pd, memory: &UserMemory) -> Result<Self>;
+
+    /// Changes a process's region, but not its key. Unless `moved`, its addresses are as before.
+    fn reregister(&mut self, device: &T, pd: &T::Pd, memory: &UserMemory, moved: bool) -> Result;
 
     /// Makes the region under whose key a kernel user names any buffer by its address.
     ///
     /// The memory itself is reached through [`wr::Slot`](crate::wr::Slot), so only locally.
     fn dma(device: &T, pd: &T::Pd, access: Access) -> Result<Self>;
 
+    /// Makes a region that a kernel user will register with work requests.
+    fn fast(device: &T, pd: &T::Pd, region: FastRegion) -> Result<Self>;
+
     /// Returns the key, which serves as both lkey and rkey.
     fn key(&self) -> u32;
+
+    /// Prepares to be dropped, or fails because windows are bound to the region.
+    ///
+    /// When a process exits, this is called again after its windows have gone, and must succeed.
+    fn retire(&self) -> Result;
+
+    /// Makes pages of regions that are paged on demand present, before returning if `wait`.
+    fn advise(device: &T, pd: &T::Pd, advice: Advice, ranges: &[Sge], wait: bool) -> Result;
+}
+
+/// The part of a region that does not depend on its driver.
+#[repr(C)]
+struct Head {
+    raw: Opaque<bindings::ib_mr>,
+    fast: Option<FastRegion>,
 }
 
 /// Unlike other objects, a region is allocated by its driver.
 #[repr(C)]
 struct Raw<D> {
-    raw: Opaque<bindings::ib_mr>,
+    head: Head,
+    request: Request,
     data: D,
 }
 
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.reg_user_mr = Some(register::<T>);
+    ops.rereg_user_mr = Some(reregister::<T>);
     ops.get_dma_mr = Some(dma::<T>);
+    ops.alloc_mr = Some(alloc::<T>);
+    ops.map_mr_sg = Some(fast::map);
     ops.dereg_mr = Some(deregister::<T>);
+    if cfg!(CONFIG_INFINIBAND_ON_DEMAND_PAGING) {
+        ops.advise_mr = Some(advise::<T>);
+    }
+    window::install::<T>(ops);
 }
 
-/// Boxes the region that `create` makes, or returns an error pointer.
+/// Adds what a device can do with memory to its attributes.
+pub(crate) fn describe<T: Driver>(attributes: &mut bindings::ib_device_attr) {
+    attributes.device_cap_flags |= (bindings::IB_DEVICE_MEM_WINDOW
+        | bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B
+        | bindings::IB_DEVICE_MEM_MGT_EXTENSIONS
+        | bindings::IB_DEVICE_FLUSH_GLOBAL) as u64;
+    attributes.page_size_cap = !(fast::MIN_PAGE_SIZE as u64 - 1);
+    attributes.max_mw = T::Mr::MAX_WINDOWS;
+    attributes.max_fast_reg_page_list_len = T::Mr::MAX_FAST_PAGES;
+
+    if cfg!(CONFIG_INFINIBAND_ON_DEMAND_PAGING) {
+        attributes.kernel_cap_flags |= u64::from(bindings::IBK_ON_DEMAND_PAGING);
+        attributes.odp_caps.general_caps = bindings::IB_ODP_SUPPORT.into();
+        let caps = &mut attributes.odp_caps.per_transport_caps;
+        caps.ud_odp_caps = bindings::IB_ODP_SUPPORT_SEND
+            | bindings::IB_ODP_SUPPORT_RECV
+            | bindings::IB_ODP_SUPPORT_SRQ_RECV;
+        caps.uc_odp_caps = caps.ud_odp_caps | bindings::IB_ODP_SUPPORT_WRITE;
+        caps.rc_odp_caps = caps.uc_odp_caps
+            | bindings::IB_ODP_SUPPORT_READ
+            | bindings::IB_ODP_SUPPORT_ATOMIC
+            | bindings::IB_ODP_SUPPORT_FLUSH
+            | bindings::IB_ODP_SUPPORT_ATOMIC_WRITE;
+    }
+}
+
+/// Returns the data of a protection domain's device, and its own.
 ///
 /// # Safety
 ///
-/// `pd` must be a live protection domain on a device of `T`.
-unsafe fn create<T: Driver>(
-    pd: *mut bindings::ib_pd,
-    create: impl FnOnce(&T, &T::Pd) -> Result<T::Mr>,
-) -> *mut bindings::ib_mr {
-    // SAFETY: By the safety requirements.
-    let (device, pd) = unsafe { (device::data::<T>((*pd).device), pd::Raw::<T>::data(pd)) };
-    let region = create(device, pd).and_then(|data| {
+/// `pd` must be a protection domain on a device of `T`, and live during `'a`.
+unsafe fn domain<'a, T: Driver>(pd: *mut bindings::ib_pd) -> (&'a T, &'a T::Pd) {
+    // SAFETY: By the safety requirements, and a device outlives its objects.
+    unsafe { (device::data::<T>((*pd).device), pd::Raw::<T>::data(pd)) }
+}
+
+/// Runs `create`, and returns the region or an error pointer.
+fn to_pointer<D>(create: impl FnOnce() -> Result<Raw<D>>) -> *mut bindings::ib_mr {
+    let region = create().and_then(|region| Ok(KBox::new(region, GFP_KERNEL_ACCOUNT)?));
+    region.map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+}
+
+impl<D> Raw<D> {
+    fn new<T: Driver>(data: D, request: Request, fast: Option<FastRegion>) -> Self
+    where
+        D: MemoryRegion<T>,
+    {
         let raw = Opaque::new(bindings::ib_mr {
             lkey: data.key(),
             rkey: data.key(),
+            // The core sets these for only one of its two ways to register.
+            iova: request.iova,
+            length: request.length,
             ..Default::default()
         });
-        Ok(KBox::new(Raw { raw, data }, GFP_KERNEL_ACCOUNT)?)
-    });
-    region.map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+        Self {
+            head: Head { raw, fast },
+            request,
+            data,
+        }
+    }
 }
 
 /// # Safety
@@ -148,25 +313,72 @@ unsafe extern "C" fn register<T: Driver>(
     dmah: *mut bindings::ib_dmah,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // Without udata the caller is a kernel user, which may have no address space.
-    if !dmah.is_null() || udata.is_null() {
-        return EOPNOTSUPP.to_ptr();
+    to_pointer(|| {
+        // Without udata the caller is a kernel user, which may have no address space.
+        if !dmah.is_null() || udata.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: The core passes valid udata.
+        unsafe { udata::expect_none(udata) }?;
+        let request = Request {
+            address,
+            length,
+            iova,
+            access: Access(access as u32),
+        };
+        // INVARIANT: The driver only borrows this.
+        let memory = UserMemory {
+            // SAFETY: The core keeps the protection domain live during the call.
+            device: unsafe { (*pd).device },
+            request,
+        };
+        // SAFETY: As above.
+        let (device, pd) = unsafe { domain::<T>(pd) };
+        let data = T::Mr::register(device, pd, &memory)?;
+        Ok(Raw::new(data, request, None))
+    })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn reregister<T: Driver>(
+    mr: *mut bindings::ib_mr,
+    flags: c_int,
+    address: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    let raw = mr.cast::<Raw<T::Mr>>();
+    // SAFETY: The region came from `register`, and the core has locked it for this system call.
+    let (current, data) = unsafe { (&mut (*raw).request, &mut (*raw).data) };
+    let moved = flags & bindings::IB_MR_REREG_TRANS as c_int != 0;
+    let mut request = *current;
+    if moved {
+        (request.address, request.length, request.iova) = (address, length, iova);
     }
-    // SAFETY: The core passes valid udata.
-    if let Err(error) = unsafe { udata::expect_none(udata) } {
-        return error.to_ptr();
+    if flags & bindings::IB_MR_REREG_ACCESS as c_int != 0 {
+        request.access = Access(access as u32);
     }
     // INVARIANT: The driver only borrows this.
     let memory = UserMemory {
-        // SAFETY: The core keeps the protection domain live during the call.
+        // SAFETY: The core passes the protection domain that the region is to have, and holds it.
         device: unsafe { (*pd).device },
-        address,
-        length,
-        iova,
-        access: Access(access as u32),
+        request,
     };
     // SAFETY: As above.
-    unsafe { create::<T>(pd, |device, pd| T::Mr::register(device, pd, &memory)) }
+    let (device, pd) = unsafe { domain::<T>(pd) };
+    // SAFETY: The core passes valid udata.
+    unsafe { udata::expect_none(udata) }
+        .and_then(|()| data.reregister(device, pd, &memory, moved))
+        .map_or_else(Error::to_ptr, |()| {
+            *current = request;
+            // This tells the core that the region was changed in place.
+            core::ptr::null_mut()
+        })
 }
 
 /// # Safety
@@ -176,9 +388,36 @@ unsafe extern "C" fn dma<T: Driver>(
     pd: *mut bindings::ib_pd,
     access: c_int,
 ) -> *mut bindings::ib_mr {
-    let access = Access(access as u32);
-    // SAFETY: The core keeps the protection domain live during the call.
-    unsafe { create::<T>(pd, |device, pd| T::Mr::dma(device, pd, access)) }
+    to_pointer(|| {
+        // SAFETY: The core keeps the protection domain live during the call.
+        let (device, pd) = unsafe { domain::<T>(pd) };
+        let data = T::Mr::dma(device, pd, Access(access as u32))?;
+        Ok(Raw::new(data, Request::default(), None))
+    })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn alloc<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    kind: bindings::ib_mr_type,
+    max_pages: u32,
+) -> *mut bindings::ib_mr {
+    to_pointer(|| {
+        if kind != bindings::IB_MR_TYPE_MEM_REG {
+            return Err(EOPNOTSUPP);
+        }
+        if max_pages > T::Mr::MAX_FAST_PAGES {
+            return Err(EINVAL);
+        }
+        // SAFETY: The core keeps the protection domain live during the call.
+        let (device, pd) = unsafe { domain::<T>(pd) };
+        let fast = FastRegion::new(max_pages as usize)?;
+        let data = T::Mr::fast(device, pd, fast.clone())?;
+        fast.name(data.key());
+        Ok(Raw::new(data, Request::default(), Some(fast)))
+    })
 }
 
 /// # Safety
@@ -191,8 +430,44 @@ unsafe extern "C" fn deregister<T: Driver>(
     from_result(|| {
         // SAFETY: The core passes null or valid udata.
         unsafe { udata::expect_none(udata) }?;
-        // SAFETY: The region came from `create`, and the core is done with it.
-        drop(unsafe { KBox::from_raw(mr.cast::<Raw<T::Mr>>()) });
+        let raw = mr.cast::<Raw<T::Mr>>();
+        // SAFETY: The region came from `to_pointer`, and is live.
+        match unsafe { (&(*raw).head.fast, &(*raw).data) } {
+            // Its user frees the pages next, whatever the driver would say.
+            (Some(fast), _) => fast.end(),
+            (None, data) => data.retire()?,
+        }
+        // SAFETY: As above, and the core is done with it.
+        drop(unsafe { KBox::from_raw(raw) });
         Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn advise<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    advice: bindings::ib_uverbs_advise_mr_advice,
+    flags: u32,
+    ranges: *mut bindings::ib_sge,
+    count: u32,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The core passes a null or valid bundle.
+        unsafe { udata::expect_none(bindings::bundle_udata(attrs)) }?;
+        let advice = match advice {
+            bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH => Advice::Read,
+            bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE => Advice::Write,
+            bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Advice::Present,
+            _ => return Err(EOPNOTSUPP),
+        };
+        // SAFETY: The core passes its own copy of at least one range, laid out as `Sge` is.
+        let ranges = unsafe { core::slice::from_raw_parts(ranges.cast(), count as usize) };
+        // SAFETY: The core keeps the protection domain live during the call.
+        let (device, pd) = unsafe { domain::<T>(pd) };
+        let wait = flags & bindings::IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0;
+        T::Mr::advise(device, pd, advice, ranges, wait).map(|()| 0)
     })
 }

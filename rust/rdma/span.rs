@@ -96,7 +96,7 @@ impl<'a> From<&'a [u8]> for Span<'a> {
 ///
 /// # Invariants
 ///
-/// `start` is valid for writes of any `len` bytes during `'a`.
+/// `start` is valid for reads, and for writes of any `len` bytes, during `'a`.
 pub struct SpanMut<'a> {
     start: *mut u8,
     len: usize,
@@ -108,7 +108,7 @@ impl<'a> SpanMut<'a> {
     ///
     /// # Safety
     ///
-    /// `start` must be valid for writes of any `len` bytes during `'a`.
+    /// `start` must be valid for reads, and for writes of any `len` bytes, during `'a`.
     #[inline]
     pub(crate) unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
         // INVARIANT: By the safety requirements.
@@ -133,6 +133,17 @@ impl<'a> SpanMut<'a> {
         count
     }
 
+    /// Returns the first eight bytes, if the span has as many and they are aligned.
+    #[inline]
+    pub fn word(self) -> Option<Word<'a>> {
+        let word = self.start.cast::<u64>();
+        // INVARIANT: The length and the alignment are checked here.
+        (self.len >= size_of::<u64>() && word.is_aligned()).then_some(Word {
+            word,
+            _memory: PhantomData,
+        })
+    }
+
     /// Returns the length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
@@ -151,5 +162,38 @@ impl<'a> From<&'a mut [u8]> for SpanMut<'a> {
     fn from(bytes: &'a mut [u8]) -> Self {
         // SAFETY: A mutable slice of bytes takes any value for its lifetime.
         unsafe { Self::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    }
+}
+
+/// A word for the CPU's atomic operations, each of which returns what the word held.
+///
+/// # Invariants
+///
+/// `word` is aligned, and valid for reads and writes during `'a`.
+pub struct Word<'a> {
+    word: *mut u64,
+    _memory: PhantomData<&'a mut u64>,
+}
+
+impl Word<'_> {
+    /// Adds `amount`, and wraps around.
+    #[inline]
+    pub fn fetch_add(&self, amount: u64) -> u64 {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::word_fetch_add(self.word, amount) }
+    }
+
+    /// Stores `value` if the word is `expected`.
+    #[inline]
+    pub fn compare_swap(&self, expected: u64, value: u64) -> u64 {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::word_compare_swap(self.word, expected, value) }
+    }
+
+    /// Stores `value`, after all earlier writes.
+    #[inline]
+    pub fn swap(&self, value: u64) -> u64 {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::word_swap(self.word, value) }
     }
 }

@@ -6,7 +6,10 @@
 //! object's current holders, never for a grace period, and then drops the object in the remover's
 //! own context. So a value may sleep when dropped although softirqs use it.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    random, //
+};
 use core::{
     marker::PhantomData,
     mem::ManuallyDrop,
@@ -56,6 +59,8 @@ pub struct Table<T> {
     #[pin]
     next: Opaque<u32>,
     numbers: RangeInclusive<u32>,
+    /// Whether each search begins at random instead.
+    scattered: bool,
     /// Invariant, because a shared table takes values as well as gives them.
     _values: PhantomData<fn(T) -> T>,
 }
@@ -69,11 +74,23 @@ unsafe impl<T: Send + Sync> Sync for Table<T> {}
 impl<T: Send + Sync> Table<T> {
     /// Makes an empty table that hands out `numbers` in turn, reusing each as late as it can.
     pub fn new(numbers: RangeInclusive<u32>) -> Result<Arc<Self>> {
+        Self::create(numbers, false)
+    }
+
+    /// Makes an empty table that hands out `numbers` at random, so that they are hard to guess.
+    ///
+    /// While the table is sparse, most values have a node of the XArray to themselves.
+    pub fn scattered(numbers: RangeInclusive<u32>) -> Result<Arc<Self>> {
+        Self::create(numbers, true)
+    }
+
+    fn create(numbers: RangeInclusive<u32>, scattered: bool) -> Result<Arc<Self>> {
         let table = pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and pinned.
             nodes <- Opaque::ffi_init(|slot| unsafe { bindings::table_init(slot) }),
             next: Opaque::new(0),
             numbers,
+            scattered,
             _values: PhantomData,
         });
         Arc::pin_init(table, GFP_KERNEL)
@@ -89,8 +106,15 @@ impl<T: Send + Sync> Table<T> {
         let nodes = self.nodes.get();
         let (min, max) = (*self.numbers.start(), *self.numbers.end());
         let mut number = 0;
+        let mut anywhere;
+        let next = if self.scattered {
+            anywhere = min + random::u32() % max.saturating_sub(min).saturating_add(1);
+            &raw mut anywhere
+        } else {
+            self.next.get()
+        };
         // SAFETY: `nodes` is initialised, and `next` is only ever used by this call.
-        if unsafe { bindings::table_reserve(nodes, &mut number, min, max, self.next.get()) } < 0 {
+        if unsafe { bindings::table_reserve(nodes, &mut number, min, max, next) } < 0 {
             return Err(ENOMEM);
         }
         let reservation = ScopeGuard::new(|| self.erase(number));
@@ -209,16 +233,44 @@ impl<T> Deref for Entry<T> {
     }
 }
 
-impl<T> Drop for Entry<T> {
-    fn drop(&mut self) {
+impl<T> Entry<T> {
+    /// Sleeps until the value has no holder, after which lookups do not find it.
+    ///
+    /// # Safety
+    ///
+    /// `self.hold` must not be used again until its count has been restored.
+    unsafe fn close(&mut self) -> *mut Node<T> {
         let node = self.hold.node.as_ptr();
-        self.table.erase(self.number);
-
         // SAFETY: Gives up the count of `self.hold`, which is never dropped.
         if !unsafe { bindings::table_release(node.cast()) } {
-            // SAFETY: Only this function frees the node.
+            // SAFETY: Only dropping the entry frees the node.
             unsafe { (*node).released.wait_for_completion() };
         }
+        node
+    }
+
+    /// Sleeps until the value has no holder, and changes it. Meanwhile lookups do not find it.
+    pub fn update<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R
+    where
+        T: Unpin,
+    {
+        // SAFETY: The count is restored below.
+        let node = unsafe { self.close() };
+        // SAFETY: The count is zero, and no lookup raises it from there.
+        let result = change(unsafe { &mut (*node).value });
+        // SAFETY: The node is valid, and a `Completion` is the C structure and nothing else.
+        unsafe { bindings::table_reopen(node.cast(), (&raw mut (*node).released).cast()) };
+        result
+    }
+}
+
+static_assert!(size_of::<Completion>() == size_of::<bindings::completion>());
+
+impl<T> Drop for Entry<T> {
+    fn drop(&mut self) {
+        self.table.erase(self.number);
+        // SAFETY: The entry is not used again.
+        let node = unsafe { self.close() };
         // SAFETY: The count has reached zero and cannot rise again, so nobody else has the value.
         unsafe { (&raw mut (*node).value).drop_in_place() };
         // SAFETY: The node came from `kmalloc`, and only lookups under RCU can still see it.

@@ -6,34 +6,26 @@
 
 use crate::{
     bindings,
+    mr::Extent,
     span::{
         Span,
         SpanMut, //
     },
 };
-use kernel::{
-    alloc::flags::__GFP_NOWARN,
-    error::from_err_ptr,
-    page::{
-        PAGE_SHIFT,
-        PAGE_SIZE, //
-    },
-    prelude::*,
-};
+use kernel::{alloc::flags::__GFP_NOWARN, error::from_err_ptr, prelude::*};
 
 /// Pinned pages. Dropping this unpins them, and may sleep.
 ///
 /// # Invariants
 ///
 /// - `umem` owns the pins, and holds a reference to `device`.
-/// - `pages` has the kernel's addresses of pinned pages, which may be written if `writable`.
+/// - `extent` of `blocks` is pinned memory, which may be written if `writable`.
 pub struct Umem {
     umem: *mut bindings::ib_umem,
     device: *mut bindings::ib_device,
-    pages: KVVec<*mut u8>,
-    /// Where in the first page the memory begins.
-    first: usize,
-    len: usize,
+    /// As large as the memory allows, so that a huge page takes one.
+    blocks: KVVec<usize>,
+    extent: Extent,
     writable: bool,
 }
 
@@ -60,54 +52,48 @@ impl Umem {
         // SAFETY: `device` is valid. Releasing the pins looks at it, whenever that happens.
         unsafe { kernel::bindings::get_device(crate::device::base(device)) };
 
-        // INVARIANT: Both references were just taken, and `pages` is empty.
+        // INVARIANT: Both references were just taken, and `blocks` is empty.
         let mut this = Self {
             umem,
             device,
-            pages: KVVec::new(),
-            first: address % PAGE_SIZE,
-            len,
+            blocks: KVVec::new(),
+            extent: Extent::default(),
             // SAFETY: `umem` is valid.
             writable: unsafe { bindings::umem_writable(umem) },
         };
         // SAFETY: `umem` is valid.
-        let count = unsafe { bindings::ib_umem_num_pages(umem) };
+        let size = unsafe { bindings::umem_block_size(umem) };
+        this.extent = Extent {
+            shift: size.checked_ilog2().ok_or(EINVAL)?,
+            first: address % size,
+            len,
+        };
+        let count = (this.extent.first + len).div_ceil(size);
         // `kvmalloc` warns of anything larger.
-        if count > i32::MAX as usize / size_of::<*mut u8>() {
+        if count > i32::MAX as usize / size_of::<usize>() {
             return Err(ENOMEM);
         }
-        this.pages = KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
-        // INVARIANT: Virtual DMA rules out high memory, so every page has an address.
+        this.blocks = KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
+        // INVARIANT: With virtual DMA a block's address is a pointer. The size was chosen so that
+        // each byte is as far into its block as the process's address for it says.
         // SAFETY: There is room for `count` addresses, and the helper says how many it stored.
         unsafe {
-            let stored = bindings::umem_page_addresses(umem, this.pages.as_mut_ptr(), count);
-            this.pages.inc_len(stored);
+            let stored =
+                bindings::umem_block_addresses(umem, size, this.blocks.as_mut_ptr(), count);
+            this.blocks.inc_len(stored);
         }
         Ok(this)
     }
 
-    /// Finds the longest contiguous run at `offset`, of at most `max` bytes.
-    #[inline]
-    fn run(&self, offset: usize, max: usize) -> Option<(*mut u8, usize)> {
-        let max = max.min(self.len.checked_sub(offset)?);
-        let position = self.first + offset;
-        let (page, following) = self.pages.get(position >> PAGE_SHIFT..)?.split_first()?;
-        let start = page.wrapping_add(position % PAGE_SIZE);
-
-        let mut len = PAGE_SIZE - position % PAGE_SIZE;
-        for next in following {
-            if len >= max || *next != start.wrapping_add(len) {
-                break;
-            }
-            len += PAGE_SIZE;
-        }
-        (max != 0).then_some((start, len.min(max)))
+    /// Returns whether the memory was pinned for writing.
+    pub fn is_writable(&self) -> bool {
+        self.writable
     }
 
     /// Views between one and `max` bytes at `offset`, unless that is past the end.
     #[inline]
     pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
-        let (start, len) = self.run(offset, max)?;
+        let (start, len) = self.extent.run(&self.blocks, offset, max)?;
         // SAFETY: The run is within pages that stay pinned as long as `self` lives.
         Some(unsafe { Span::from_raw(start, len) })
     }
@@ -115,7 +101,8 @@ impl Umem {
     /// Is like [`Self::span`], if the memory was pinned for writing.
     #[inline]
     pub fn span_mut(&self, offset: usize, max: usize) -> Option<SpanMut<'_>> {
-        let (start, len) = self.run(offset, max).filter(|_| self.writable)?;
+        let run = self.extent.run(&self.blocks, offset, max);
+        let (start, len) = run.filter(|_| self.writable)?;
         // SAFETY: The run is within pages that stay pinned for writing as long as `self` lives.
         Some(unsafe { SpanMut::from_raw(start, len) })
     }

@@ -17,7 +17,6 @@ use crate::{
 use kernel::{
     error::from_result,
     module::ModuleMetadata,
-    page::PAGE_SIZE,
     prelude::*, //
 };
 
@@ -113,7 +112,7 @@ unsafe extern "C" fn query<T: Driver>(
         unsafe { udata::expect_none(udata) }?;
         // SAFETY: The device is registered or being registered, and its GUID does not change.
         let (ours, guid) = unsafe { (data::<T>(device).attributes(), (*device).node_guid) };
-        let attributes = bindings::ib_device_attr {
+        let mut attributes = bindings::ib_device_attr {
             sys_image_guid: guid,
             vendor_id: ours.vendor_id,
             vendor_part_id: ours.vendor_part_id,
@@ -121,7 +120,6 @@ unsafe extern "C" fn query<T: Driver>(
                 | bindings::IB_DEVICE_SYS_IMAGE_GUID
                 | bindings::IB_DEVICE_PORT_ACTIVE_EVENT) as u64,
             kernel_cap_flags: bindings::IBK_ALLOW_USER_UNREG.into(),
-            page_size_cap: !(PAGE_SIZE as u64 - 1),
             max_qp: ours.max_qp,
             max_qp_wr: ours.max_qp_wr,
             max_send_sge: ours.max_sge,
@@ -144,6 +142,7 @@ unsafe extern "C" fn query<T: Driver>(
             timestamp_mask: ours.timestamp_mask,
             ..Default::default()
         };
+        mr::describe::<T>(&mut attributes);
         // SAFETY: The output is valid for writes.
         unsafe { attr.write(attributes) };
         Ok(0)

@@ -7,6 +7,11 @@
 #include <linux/string.h>
 #include <linux/vmalloc.h>
 
+#include "regions.c"
+#ifdef CONFIG_INFINIBAND_ON_DEMAND_PAGING
+#include "mirror.c"
+#endif
+
 /* In C, so that Rust assumes nothing about memory that others may change. */
 void rdma_helper_copy_bytes(u8 *dst, const u8 *src, size_t len)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/bottom_half.h>
+#include <linux/completion.h>
 #include <linux/hrtimer.h>
 #include <linux/rcupdate.h>
 #include <linux/refcount.h>
@@ -51,7 +52,9 @@ struct rdma_table_node *rdma_helper_table_hold(struct xarray *xa, u32 id)
 
 	guard(rcu)();
 	node = xa_load(xa, id);
-	return node && refcount_inc_not_zero(&node->holders) ? node : NULL;
+	if (node && refcount_inc_not_zero_acquire(&node->holders))
+		return node;
+	return NULL;
 }
 
 bool rdma_helper_table_release(struct rdma_table_node *node)
@@ -59,19 +62,34 @@ bool rdma_helper_table_release(struct rdma_table_node *node)
 	return refcount_dec_and_test(&node->holders);
 }
 
+/* Lets lookups find a node again, whose holders had all gone. */
+void rdma_helper_table_reopen(struct rdma_table_node *node,
+			      struct completion *released)
+{
+	reinit_completion(released);
+	refcount_set_release(&node->holders, 1);
+}
+
 void rdma_helper_table_free(struct rdma_table_node *node)
 {
 	kvfree_rcu(node, rcu);
 }
 
-struct workqueue_struct *rdma_helper_alloc_reclaim_workqueue(const char *name)
+struct workqueue_struct *rdma_helper_alloc_unbound_workqueue(const char *name,
+							     bool reclaim)
 {
-	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 0, name);
+	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0),
+			       0, name);
 }
 
-void rdma_helper_init_work(struct work_struct *work, work_func_t func)
+void rdma_helper_init_work(struct work_struct *work, work_func_t func,
+			   bool reclaim)
 {
-	INIT_WORK(work, func);
+	/* Each expansion is a lockdep class of its own. */
+	if (reclaim)
+		INIT_WORK(work, func);
+	else
+		INIT_WORK(work, func);
 }
 
 /* Apart from the above, to give it a lockdep class of its own. */

@@ -53,26 +53,6 @@ struct ib_umem *rdma_helper_ib_umem_get_va(struct ib_device *device,
 	return ib_umem_get_va(device, addr, size, access);
 }
 
-size_t rdma_helper_ib_umem_num_pages(struct ib_umem *umem)
-{
-	return ib_umem_num_pages(umem);
-}
-
-/* Stores the addresses of the first @max pages, and returns how many. */
-size_t rdma_helper_umem_page_addresses(struct ib_umem *umem, u8 **pages,
-				       size_t max)
-{
-	struct sg_page_iter iter;
-	size_t count = 0;
-
-	for_each_sgtable_page(&umem->sgt_append.sgt, &iter, 0) {
-		if (count == max)
-			break;
-		pages[count++] = page_address(sg_page_iter_page(&iter));
-	}
-	return count;
-}
-
 bool rdma_helper_umem_writable(const struct ib_umem *umem)
 {
 	return umem->writable;

@@ -14,7 +14,7 @@ use crate::{
         Driver, //
     },
     limits,
-    memory::Region,
+    memory::Key,
     path::{
         AddressEntry,
         Groups,
@@ -111,7 +111,7 @@ pub(crate) struct Device {
     pub(crate) common: Arc<Common>,
     pub(crate) ports: KVec<Port>,
     pub(crate) groups: Arc<Groups>,
-    pub(crate) regions: Arc<Table<Region>>,
+    pub(crate) regions: Arc<Table<Key>>,
     pub(crate) clock: CoreClock,
     #[pin]
     pub(crate) clock_page: ClockPage,
@@ -179,7 +179,7 @@ impl Rox {
             common: driver.common.clone(),
             ports: make_ports(&driver.common, netdevs)?,
             groups: Groups::new()?,
-            regions: Table::new(limits::KEY_INDICES)?,
+            regions: Table::scattered(limits::KEY_INDICES)?,
             clock: CoreClock::start(settings.clock),
             clock_page <- ClockPage::new(),
             switches: Switches::new(settings),

@@ -53,6 +53,8 @@ pub(crate) struct Common {
     pub(crate) addresses: Addresses,
     pub(crate) members: Members,
     pub(crate) workqueue: Arc<deferred::Queue>,
+    /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
+    pub(crate) paging: Arc<deferred::Queue>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) counter_table: Arc<SharedMemory>,
 }
@@ -76,6 +78,7 @@ impl Driver {
             addresses: Addresses::new()?,
             members: Members::new()?,
             workqueue: deferred::Queue::new(c"rox")?,
+            paging: deferred::Queue::outside_reclaim(c"rox_paging")?,
             pool: Pool::new(counter_sets)?,
             counter_table: telemetry::counter_table()?,
         };

@@ -39,6 +39,8 @@ use crate::{
     },
     memory::{
         Keys,
+        Owner,
+        Pager,
         Pd, //
     },
     path::{
@@ -88,7 +90,7 @@ use rdma::{
 
 /// Runs a QP later. It finds the QP as a packet does, so it does nothing once that is unpublished.
 #[derive(Clone)]
-struct Runner {
+pub(crate) struct Runner {
     qps: Arc<Table<Qp>>,
     index: u32,
 }
@@ -111,6 +113,10 @@ pub(crate) struct Qp {
     bh_work: Work<Runner>,
     #[pin]
     timer: Timer<Runner>,
+    #[pin]
+    send_pager: Pager,
+    #[pin]
+    receive_pager: Pager,
 
     #[pin]
     send: Half<Sender>,
@@ -127,6 +133,7 @@ pub(crate) struct Qp {
     pub(crate) number: u32,
     pub(crate) kind: Type,
     pd: Pd,
+    owner: Owner,
     signal_all: bool,
     send_cq: Arc<Cq>,
     recv_cq: Arc<Cq>,
@@ -164,11 +171,8 @@ impl Qp {
     }
 
     #[inline]
-    fn keys(&self) -> Keys<'_> {
-        Keys {
-            regions: &self.device.regions,
-            pd: self.pd,
-        }
+    fn keys<'a>(&'a self, pager: &'a Pager, wire: &'a Wire) -> Keys<'a> {
+        Keys::new(&self.device, self.pd, &self.owner, pager, &wire.port)
     }
 
     fn may_post(&self, header: &SendHeader) -> bool {

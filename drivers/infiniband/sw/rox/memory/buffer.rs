@@ -3,7 +3,8 @@
 //! The bytes of a message, wherever they lie.
 
 use super::{
-    Held,
+    keys::Held,
+    Fault,
     Keys, //
 };
 use core::ops::Range;
@@ -24,6 +25,21 @@ use roce::PlaceError;
 pub(crate) trait Payload {
     /// Views between one and `max` bytes at `offset`, if they can be read.
     fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>>;
+
+    /// Returns why the last span could not be read.
+    fn fault(&self) -> Fault {
+        Fault::Denied
+    }
+
+    /// Lets go of any key, until the next span.
+    fn release(&mut self) {}
+}
+
+impl Payload for Span<'_> {
+    #[inline]
+    fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
+        Some(self.skip(offset).take(max)).filter(|span| !span.is_empty())
+    }
 }
 
 /// No bytes at all.
@@ -63,14 +79,22 @@ impl<'a> Buffer<'a> {
         }
     }
 
-    /// Returns whether all of it can be read. The key of an empty piece does not matter.
-    pub(crate) fn is_readable(&self, keys: Keys<'_>) -> bool {
-        let mut pieces = self.pieces().iter().enumerate();
-        pieces.all(|(index, piece)| match self {
-            _ if piece.length == 0 => true,
+    /// Returns whether its keys give `access` to all of it, present or not.
+    ///
+    /// The key of an empty piece does not matter, and an inline payload can only be read.
+    pub(crate) fn allows(&self, keys: Keys<'_>, access: Access) -> bool {
+        let writes = access.contains(Access::LOCAL_WRITE);
+        let is_raw = |index| match self {
+            Self::Kernel(slot) if writes => slot.span_mut(index, 0, 0).is_some(),
             Self::Kernel(slot) => slot.span(index, 0, 0).is_some(),
-            _ => keys.allow(piece, Access::default()),
-        })
+            _ => false,
+        };
+        match self {
+            Self::Inline(span) => !writes || span.is_empty(),
+            _ => (self.pieces().iter().enumerate()).all(|(index, piece)| {
+                piece.length == 0 || is_raw(index) || keys.allow(piece, access)
+            }),
+        }
     }
 }
 
@@ -85,6 +109,8 @@ pub(crate) struct Cursor<'a> {
     index: usize,
     start: usize,
     held: Option<Held<'a>>,
+    /// Why the last span could not be read.
+    fault: Fault,
 }
 
 impl<'a> Cursor<'a> {
@@ -105,6 +131,7 @@ impl<'a> Cursor<'a> {
             index: 0,
             start: 0,
             held: None,
+            fault: Fault::Denied,
         }
     }
 
@@ -127,50 +154,60 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Holds the current piece's key, and returns the memory and where `offset` of the piece is.
+    /// Holds the current piece's key, if that allows the access.
     #[inline]
-    fn locate(&mut self, offset: usize) -> Option<(&rdma::umem::Umem, usize)> {
-        if self.held.is_none() {
-            let piece = self.buffer.pieces().get(self.index)?;
+    fn hold(&mut self) {
+        if let (None, Some(piece)) = (&self.held, self.buffer.pieces().get(self.index)) {
             // A receive may claim more than its region has, as long as the message does not.
-            let touched = self.window.end.checked_sub(self.start)?;
+            let touched = self.window.end.saturating_sub(self.start);
             let range = Sge {
-                length: piece.length.min(touched.try_into().ok()?),
+                length: piece.length.min(touched as u32),
                 ..*piece
             };
             self.held = self.keys.hold(&range, self.access);
         }
-        let held = self.held.as_ref()?;
-        Some((
-            held.region.memory.as_ref()?,
-            held.offset.checked_add(offset)?,
-        ))
     }
 
     #[inline]
-    fn span_mut(&mut self, offset: usize, max: usize) -> Option<SpanMut<'_>> {
-        let (offset, max) = self.seek(offset, max)?;
+    fn span_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
+        let (offset, max) = self.seek(offset, max).ok_or(Fault::Denied)?;
         if let Buffer::Kernel(slot) = self.buffer {
-            return slot.span_mut(self.index, offset, max);
+            if let Some(span) = slot.span_mut(self.index, offset, max) {
+                return Ok(span);
+            }
         }
-        let (memory, offset) = self.locate(offset)?;
-        memory.span_mut(offset, max)
+        self.hold();
+        let held = self.held.as_mut().ok_or(Fault::Denied)?;
+        held.span_mut(&self.keys, offset, max)
     }
 }
 
 impl Payload for Cursor<'_> {
     #[inline]
     fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
+        self.fault = Fault::Denied;
         if let Buffer::Inline(span) = self.buffer {
             let span = span.skip(self.window.start.checked_add(offset)?).take(max);
             return (!span.is_empty()).then_some(span);
         }
         let (offset, max) = self.seek(offset, max)?;
         if let Buffer::Kernel(slot) = self.buffer {
-            return slot.span(self.index, offset, max);
+            if let Some(span) = slot.span(self.index, offset, max) {
+                return Some(span);
+            }
         }
-        let (memory, offset) = self.locate(offset)?;
-        memory.span(offset, max)
+        self.hold();
+        let span = self.held.as_mut()?.span(&self.keys, offset, max);
+        span.inspect_err(|fault| self.fault = *fault).ok()
+    }
+
+    fn fault(&self) -> Fault {
+        self.fault
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        self.held = None;
     }
 }
 
@@ -181,16 +218,20 @@ pub(crate) fn copy(
     source: &mut impl Payload,
     offset: u32,
 ) -> Result<(), PlaceError> {
+    let blame = |fault, side| match fault {
+        Fault::Denied => side,
+        Fault::Later => PlaceError::Later,
+    };
     let length = destination.window.len();
     let mut done = 0;
     while done < length {
         let mut room = destination
             .span_mut(done, length.wrapping_sub(done))
-            .ok_or(PlaceError::Destination)?;
+            .map_err(|fault| blame(fault, PlaceError::Destination))?;
         while !room.is_empty() {
-            let bytes = source
-                .span(done.wrapping_add(offset as usize), room.len())
-                .ok_or(PlaceError::Source)?;
+            let Some(bytes) = source.span(done.wrapping_add(offset as usize), room.len()) else {
+                return Err(blame(source.fault(), PlaceError::Source));
+            };
             done = done.wrapping_add(room.write(bytes));
         }
     }

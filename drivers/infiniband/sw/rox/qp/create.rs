@@ -16,6 +16,10 @@ use crate::{
         Rox, //
     },
     limits,
+    memory::{
+        Owner,
+        Pager, //
+    },
     path::Wire,
     queue::{
         Header,
@@ -154,6 +158,8 @@ pub(super) fn create(
         try_pin_init!(Qp {
             work <- Work::on(common.workqueue.clone(), runner.clone()),
             bh_work <- Work::in_bh(runner.clone()),
+            send_pager <- Pager::new(device, runner.clone()),
+            receive_pager <- Pager::new(device, runner.clone()),
             timer <- Timer::new(runner),
             send <- Half::new(new_spinlock!(sender, "rox_send_half")),
             receive <- Half::new(new_spinlock!(receiver, "rox_receive_half")),
@@ -164,6 +170,7 @@ pub(super) fn create(
             number: if init.kind == Type::Gsi { 1 } else { index },
             kind: init.kind,
             pd: *init.pd,
+            owner: Owner::new(),
             signal_all: init.signal_all,
             send_cq: init.send_cq.0.clone(),
             recv_cq: init.recv_cq.0.clone(),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     device::Port,
     limits,
-    memory::KNOWN_ACCESS,
+    memory::QP_ACCESS,
     path::Connection, //
 };
 use kernel::{
@@ -61,7 +61,7 @@ struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     fn new(qp: &'a Qp, new: &Attributes) -> Result<Self> {
-        if matches!(new.state, State::Sqd | State::Sqe) || !KNOWN_ACCESS.contains(new.access) {
+        if matches!(new.state, State::Sqd | State::Sqe) || !QP_ACCESS.contains(new.access) {
             return Err(EOPNOTSUPP);
         }
         if new.pkey_index != 0
@@ -112,6 +112,8 @@ impl<'a> Plan<'a> {
             sender.requester = Requester::new(sender.window.oldest());
             receiver.window.discard(&qp.rq);
             receiver.responder = Responder::new(KVec::new());
+            qp.send_pager.reset();
+            qp.receive_pager.reset();
         }
         if let Some((requester, responder)) = self.transport {
             receiver.responder.configure(responder);

@@ -143,7 +143,8 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
             length: reth.length,
             lkey: reth.rkey,
         };
-        right == Right::Write && self.qp.keys().allow(&range, Access::REMOTE_WRITE)
+        let keys = self.qp.keys(&self.qp.receive_pager, self.wire);
+        right == Right::Write && keys.allow(&range, Access::REMOTE_WRITE)
     }
 
     #[inline]
@@ -164,7 +165,8 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
                 (Buffer::Keyed(&range), Access::REMOTE_WRITE, 0)
             }
         };
-        let destination = Cursor::new(buffer, self.qp.keys(), access, offset, length);
+        let keys = self.qp.keys(&self.qp.receive_pager, self.wire);
+        let destination = Cursor::new(buffer, keys, access, offset, length);
         memory::copy(destination, self.payload, from)
     }
 }

@@ -107,10 +107,12 @@ impl SendQueue for Queue<'_> {
             return Some(describe(entry));
         }
         let qp = self.qp;
+        let keys = qp.keys(&qp.send_pager, self.wire);
         let entry = self.window.fetch(&qp.sq)?;
         if !qp.may_post(&entry.header) {
             entry.fault = Some(Status::LocalQpOperation);
-        } else if entry.length <= roce::MAX_MESSAGE && !entry.buffer(&qp.sq).is_readable(qp.keys())
+        } else if entry.length <= roce::MAX_MESSAGE
+            && !entry.buffer(&qp.sq).allows(keys, Access::default())
         {
             // Found now, so that no part of the message leaves.
             entry.fault = Some(Status::LocalProtection);
@@ -190,8 +192,8 @@ impl Sender {
 
             let entry = queue.window.get(transmit.index);
             let buffer = entry.map_or(Buffer::EMPTY, |entry| entry.buffer(&qp.sq));
-            let access = Access::default();
-            let mut payload = Cursor::new(buffer, qp.keys(), access, transmit.offset, burst.length);
+            let (keys, access) = (qp.keys(&qp.send_pager, wire), Access::default());
+            let mut payload = Cursor::new(buffer, keys, access, transmit.offset, burst.length);
             let answer = match path::send_direct(qp, wire, bh, burst, &mut payload) {
                 Direct::Done(answer) => answer,
                 Direct::NotTaken => udp.send_burst(burst, &mut payload).map(|()| None),

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/hmm.h>
+#include <linux/memremap.h>
+#include <linux/mmu_notifier.h>
+#include <linux/sched/mm.h>
+#include <linux/uaccess.h>
+#include <linux/xarray.h>
+
+/* An entry is a value: a page frame's number, and then this bit. */
+#define MIRROR_WRITABLE 1UL
+
+void rdma_helper_mirror_init(struct xarray *pages)
+{
+	xa_init_flags(pages, XA_FLAGS_ACCOUNT);
+}
+
+int rdma_helper_mirror_insert(struct mmu_interval_notifier *notifier,
+			      unsigned long start, unsigned long size,
+			      const struct mmu_interval_notifier_ops *ops)
+{
+	return mmu_interval_notifier_insert(notifier, current->mm, start, size,
+					    ops);
+}
+
+void rdma_helper_mirror_remove(struct mmu_interval_notifier *notifier)
+{
+	mmu_interval_notifier_remove(notifier);
+}
+
+bool rdma_helper_mirror_may_block(const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+void rdma_helper_mirror_set_sequence(struct mmu_interval_notifier *notifier,
+				     unsigned long sequence)
+{
+	mmu_interval_set_seq(notifier, sequence);
+}
+
+bool rdma_helper_mirror_is_stale(struct mmu_interval_notifier *notifier,
+				 unsigned long sequence)
+{
+	return mmu_interval_read_retry(notifier, sequence);
+}
+
+/* Finds the frames of @count pages. They hold until @sequence is stale. */
+int rdma_helper_mirror_walk(struct mmu_interval_notifier *notifier,
+			    unsigned long start, size_t count, bool fault,
+			    bool write, unsigned long *frames,
+			    unsigned long *sequence)
+{
+	unsigned long timeout = msecs_to_jiffies(HMM_RANGE_DEFAULT_TIMEOUT);
+	struct hmm_range range = {
+		.notifier = notifier,
+		.start = start,
+		.end = start + count * PAGE_SIZE,
+		.hmm_pfns = frames,
+		.default_flags = (fault ? HMM_PFN_REQ_FAULT : 0) |
+				 (write ? HMM_PFN_REQ_WRITE : 0),
+	};
+	int err;
+
+	if (!mmget_not_zero(notifier->mm))
+		return -EFAULT;
+	err = hmm_range_fault_unlocked_timeout(&range, timeout);
+	/* Tearing the address space down may close the device's own file. */
+	mmput_async(notifier->mm);
+	*sequence = range.notifier_seq;
+	return err == -EPERM ? -EFAULT : err;
+}
+
+/* Stores a frame from a walk that is not stale. Never waits for memory. */
+int rdma_helper_mirror_store(struct xarray *pages, unsigned long index,
+			     unsigned long frame, bool writable)
+{
+	struct page *page;
+	unsigned long entry;
+	u8 byte;
+
+	if (!(frame & HMM_PFN_VALID))
+		return -EFAULT;
+	page = hmm_pfn_to_page(frame);
+	/* Unlike pinning, a walk also finds secret memory and devices' BARs. */
+	if (is_pci_p2pdma_page(page) ||
+	    copy_from_kernel_nofault(&byte, page_address(page), 1))
+		return -EFAULT;
+
+	entry = page_to_pfn(page) << 1;
+	if (writable && (frame & HMM_PFN_WRITE)) {
+		/*
+		 * Our writes pass the process's page tables by. Once is enough,
+		 * because whatever cleans the page calls the notifier first.
+		 */
+		set_page_dirty(page);
+		entry |= MIRROR_WRITABLE;
+	}
+	return xa_err(xa_store(pages, index, xa_mk_value(entry), GFP_NOWAIT));
+}
+
+int rdma_helper_mirror_reserve(struct xarray *pages, unsigned long index)
+{
+	return xa_reserve(pages, index, GFP_KERNEL);
+}
+
+/* Returns whether any of the addresses from @first to @last had a page. */
+bool rdma_helper_mirror_erase(struct xarray *pages, unsigned long first,
+			      unsigned long last)
+{
+	unsigned long index;
+	bool found = false;
+	void *entry;
+
+	xa_for_each_range(pages, index, entry, PFN_DOWN(first), PFN_DOWN(last)) {
+		xa_erase(pages, index);
+		found = true;
+		cond_resched();
+	}
+	return found;
+}
+
+/* Returns how many of @max bytes at @address are present and contiguous. */
+size_t rdma_helper_mirror_run(struct xarray *pages, unsigned long address,
+			      size_t max, bool write, u8 **start)
+{
+	size_t len = 0;
+
+	while (len < max) {
+		unsigned long at = address + len;
+		void *entry = xa_load(pages, PFN_DOWN(at));
+		u8 *bytes;
+
+		if (!entry || (write && !(xa_to_value(entry) & MIRROR_WRITABLE)))
+			break;
+		bytes = page_address(pfn_to_page(xa_to_value(entry) >> 1));
+		bytes += offset_in_page(at);
+		if (!len)
+			*start = bytes;
+		else if (bytes != *start + len)
+			break;
+		len += PAGE_SIZE - offset_in_page(at);
+	}
+	return min(len, max);
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regions that a kernel user registers with a work request.
+//!
+//! Such a region has two lists of pages. `ib_map_mr_sg` fills one, and executing the request copies
+//! that to the other, so a user may map a region again before its invalidation has run. The pages
+//! can be reached only through a [`Loan`], and neither invalidation nor deregistration succeeds
+//! while one exists.
+
+use super::{
+    lease::{
+        Lease,
+        Loan,
+        Refusal, //
+    },
+    Access,
+    Extent,
+    Head, //
+};
+use crate::{
+    bindings,
+    span::{
+        Span,
+        SpanMut, //
+    },
+};
+use kernel::{
+    error::from_result,
+    new_spinlock_irq,
+    prelude::*,
+    sizes::SZ_4K,
+    sync::{
+        Arc,
+        SpinLockIrq, //
+    },
+};
+
+/// The smallest page that a region can be made of. Any larger power of two will do as well.
+pub(super) const MIN_PAGE_SIZE: usize = SZ_4K;
+
+/// What `ib_map_mr_sg` last made of a scatterlist.
+struct Staged {
+    /// From `kmalloc`, so that any context can free it.
+    pages: KVec<usize>,
+    extent: Extent,
+    /// Changes with the pages, and on deregistration.
+    generation: u64,
+}
+
+/// What a valid key of a [`FastRegion`] stands for.
+///
+/// # Invariants
+///
+/// While this is lent, `extent` of `pages` is memory that a kernel user registered with `access`.
+#[derive(Default)]
+pub struct Mapping {
+    pages: KVec<usize>,
+    extent: Extent,
+    iova: u64,
+    access: Access,
+}
+
+impl Mapping {
+    /// Returns the address by which work requests and peers name the first byte.
+    pub fn iova(&self) -> u64 {
+        self.iova
+    }
+
+    /// Returns the length in bytes.
+    pub fn length(&self) -> u64 {
+        self.extent.len as u64
+    }
+
+    /// Returns the rights that it was registered with.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Views between one and `max` bytes at `offset`, unless that is past the end.
+    #[inline]
+    pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
+        let (start, len) = self.extent.run(&self.pages, offset, max)?;
+        // SAFETY: Only a loan gives others a `Mapping` that has pages. With virtual DMA their
+        // addresses are pointers, which stay valid until the key is invalidated.
+        Some(unsafe { Span::from_raw(start, len) })
+    }
+
+    /// Is like [`Self::span`], if the memory was registered for writing.
+    #[inline]
+    pub fn span_mut(&self, offset: usize, max: usize) -> Option<SpanMut<'_>> {
+        let run = self.extent.run(&self.pages, offset, max);
+        let (start, len) = run.filter(|_| self.access.contains(Access::LOCAL_WRITE))?;
+        // SAFETY: As in `span`, and the user lets the device write there.
+        Some(unsafe { SpanMut::from_raw(start, len) })
+    }
+}
+
+/// The pages and the key of a region from `ib_alloc_mr`. It can be dropped in any context.
+#[derive(Clone)]
+pub struct FastRegion {
+    staged: Arc<SpinLockIrq<Staged>>,
+    mapping: Arc<Lease<Mapping>>,
+}
+
+impl FastRegion {
+    pub(super) fn new(max_pages: usize) -> Result<Self> {
+        let staged = Staged {
+            pages: KVec::with_capacity(max_pages, GFP_KERNEL)?,
+            extent: Extent::default(),
+            generation: 0,
+        };
+        let mapping = Mapping {
+            pages: KVec::with_capacity(max_pages, GFP_KERNEL)?,
+            ..Default::default()
+        };
+        Ok(Self {
+            staged: Arc::pin_init(new_spinlock_irq!(staged), GFP_KERNEL)?,
+            mapping: Arc::new(Lease::new(0, mapping), GFP_KERNEL)?,
+        })
+    }
+
+    /// Sets the key that the region has until it is first registered.
+    pub(super) fn name(&self, key: u32) {
+        self.mapping.end().rekey(key, false);
+    }
+
+    /// Lends the memory, if `key` is the region's and valid.
+    #[inline]
+    pub fn lend(&self, key: u32) -> Option<Loan<Mapping>> {
+        Lease::lend(&self.mapping, key)
+    }
+
+    /// Executes a request, and takes its token if that succeeds.
+    ///
+    /// The request must be for this region, which must be free and not have been mapped since.
+    pub fn register(&self, request: &mut Option<Pages>) -> Result<(), Refusal> {
+        let pages = request.as_ref().ok_or(Refusal::Denied)?;
+        let ours = Arc::ptr_eq(&pages.staged, &self.staged);
+        let mut mapping = self.mapping.revoke(|_, valid, _| ours && !valid)?;
+        {
+            let staged = self.staged.lock();
+            if staged.generation != pages.generation || pages.length > staged.extent.len as u64 {
+                return Err(Refusal::Denied);
+            }
+            mapping.pages.clear();
+            // Both lists have the same capacity, so this does not allocate.
+            (mapping.pages.extend_from_slice(&staged.pages, GFP_ATOMIC))
+                .map_err(|_| Refusal::Denied)?;
+            mapping.extent = Extent {
+                len: pages.length as usize,
+                ..staged.extent
+            };
+        }
+        (mapping.iova, mapping.access) = (pages.iova, pages.access);
+        // INVARIANT: The pages are those that were mapped when the user posted the request.
+        mapping.rekey(pages.key, true);
+        *request = None;
+        Ok(())
+    }
+
+    /// Frees `key`, even if it is free already, if `allow` agrees to the rights that it last had.
+    pub fn invalidate(&self, key: u32, allow: impl FnOnce(Access) -> bool) -> Result<(), Refusal> {
+        self.mapping
+            .revoke(|current, _, mapping| current == key && allow(mapping.access))
+            .map(drop)
+    }
+
+    /// Sleeps until what caused a [`Refusal::Held`] is over.
+    pub fn wait(&self) {
+        self.mapping.wait();
+    }
+
+    /// Voids the requests that have not run, frees the key, and sleeps until it is out of use.
+    pub(super) fn end(&self) {
+        self.staged.lock().generation += 1;
+        self.mapping.end();
+    }
+}
+
+/// The right to execute one `IB_WR_REG_MR` request. It can be dropped in any context.
+pub struct Pages {
+    staged: Arc<SpinLockIrq<Staged>>,
+    generation: u64,
+    key: u32,
+    access: Access,
+    iova: u64,
+    length: u64,
+}
+
+impl Pages {
+    /// Notes what a request asks for, in any context.
+    ///
+    /// Fails with `EINVAL` if its region is not from `ib_alloc_mr`, or the key is another region's.
+    ///
+    /// # Safety
+    ///
+    /// A kernel user must be posting `wr` to a device of this crate's.
+    pub(crate) unsafe fn capture(wr: *const bindings::ib_reg_wr) -> Result<Self> {
+        // SAFETY: The request is valid during the post.
+        let (mr, key, access) = unsafe { ((*wr).mr, (*wr).key, (*wr).access) };
+        // SAFETY: A request names a live region of the device that it is posted to.
+        let head = unsafe { mr.cast::<Head>().as_ref() }.ok_or(EINVAL)?;
+        let staged = head.fast.as_ref().ok_or(EINVAL)?.staged.clone();
+        // SAFETY: These fields are the poster's, who may have changed them since mapping.
+        let (lkey, iova, length) = unsafe { ((*mr).lkey, (*mr).iova, (*mr).length) };
+        if (key ^ lkey) >> u8::BITS != 0 {
+            return Err(EINVAL);
+        }
+        let generation = staged.lock().generation;
+        Ok(Self {
+            staged,
+            generation,
+            key,
+            access: Access(access as u32),
+            iova,
+            length,
+        })
+    }
+
+    /// Returns the key that the region is to have.
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+
+    /// Returns the rights asked for.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+}
+
+/// # Safety
+///
+/// `mr` must be a live region of this crate's, during `'a`.
+unsafe fn staged<'a>(mr: *mut bindings::ib_mr) -> Result<&'a SpinLockIrq<Staged>> {
+    // SAFETY: Every such region begins with a `Head`.
+    let fast = unsafe { &(*mr.cast::<Head>()).fast };
+    Ok(&fast.as_ref().ok_or(EINVAL)?.staged)
+}
+
+/// # Safety
+///
+/// Must be called by `ib_sg_to_pages`, for [`map`].
+unsafe extern "C" fn add_page(mr: *mut bindings::ib_mr, address: u64) -> c_int {
+    from_result(|| {
+        // SAFETY: The region is live while it is being mapped.
+        let mut staged = unsafe { staged(mr) }?.lock();
+        let added = staged.pages.push_within_capacity(address as usize);
+        added.map(|()| 0).map_err(|_| ENOMEM)
+    })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+pub(super) unsafe extern "C" fn map(
+    mr: *mut bindings::ib_mr,
+    list: *mut bindings::scatterlist,
+    count: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The region is live, and its user maps it from one thread at a time.
+        let (staged, page_size) = unsafe { (staged(mr)?, (*mr).page_size as usize) };
+        if !page_size.is_power_of_two() || page_size < MIN_PAGE_SIZE {
+            return Err(EINVAL);
+        }
+        {
+            let mut staged = staged.lock();
+            staged.pages.clear();
+            staged.extent = Extent::default();
+            staged.generation += 1;
+        }
+        // SAFETY: The arguments are the core's own.
+        let mapped = unsafe { bindings::ib_sg_to_pages(mr, list, count, offset, Some(add_page)) };
+        if mapped >= 0 {
+            // SAFETY: As above. Until the user changes it, `iova` is the first byte's address.
+            let (start, len) = unsafe { ((*mr).iova as usize, (*mr).length as usize) };
+            staged.lock().extent = Extent {
+                shift: page_size.ilog2(),
+                first: start % page_size,
+                len,
+            };
+        }
+        Ok(mapped)
+    })
+}

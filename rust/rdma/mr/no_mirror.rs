@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The types of `mirror.rs` for a kernel without on-demand paging, where they have no values.
+
+#![expect(missing_docs)]
+
+use super::Advice;
+use crate::span::{
+    Span,
+    SpanMut, //
+};
+use core::{
+    convert::Infallible,
+    ops::Range, //
+};
+use kernel::prelude::*;
+
+pub struct Mirror(Infallible);
+
+impl Mirror {
+    /// # Safety
+    ///
+    /// Has no preconditions here.
+    pub(super) unsafe fn new(_address: usize, _len: usize, _writable: bool) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        match self.0 {}
+    }
+
+    pub fn fetch(&self, _bytes: Range<usize>, _advice: Advice) -> Result {
+        match self.0 {}
+    }
+
+    pub fn next_page(&self, _offset: usize) -> usize {
+        match self.0 {}
+    }
+
+    pub fn view(&self) -> View {
+        match self.0 {}
+    }
+}
+
+pub struct View(Infallible);
+
+impl View {
+    pub fn span(&self, _offset: usize, _max: usize) -> Option<Span<'_>> {
+        match self.0 {}
+    }
+
+    pub fn span_mut(&self, _offset: usize, _max: usize) -> Option<SpanMut<'_>> {
+        match self.0 {}
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory windows.
+
+use super::MemoryRegion;
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object,
+    pd, //
+};
+use kernel::prelude::*;
+
+/// How a window is bound, and who can use it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WindowType {
+    /// It serves every QP of its protection domain, and each bind replaces the last.
+    One,
+    /// It serves the QP that bound it, until it is invalidated.
+    Two,
+}
+
+/// A driver's data for a memory window.
+pub trait MemoryWindow<T: Driver>: Sized + Send + Sync {
+    /// Creates one that is not bound.
+    fn create(device: &T, pd: &T::Pd, kind: WindowType) -> Result<Self>;
+
+    /// Returns the key that it was created with.
+    fn key(&self) -> u32;
+}
+
+type Data<T> = <<T as Driver>::Mr as MemoryRegion<T>>::Window;
+type Raw<T> = Object<bindings::ib_mw, Data<T>>;
+
+pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_mw = Raw::<T>::SIZE;
+    ops.alloc_mw = Some(alloc::<T>);
+    ops.dealloc_mw = Some(dealloc::<T>);
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn alloc<T: Driver>(
+    mw: *mut bindings::ib_mw,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core has set these fields, and keeps both objects live during the call.
+    let (device, pd) = unsafe {
+        (
+            device::data::<T>((*mw).device),
+            pd::Raw::<T>::data((*mw).pd),
+        )
+    };
+    let create = || {
+        // SAFETY: The core has set the type.
+        let kind = match unsafe { (*mw).type_ } {
+            bindings::IB_MW_TYPE_1 => WindowType::One,
+            bindings::IB_MW_TYPE_2 => WindowType::Two,
+            _ => return Err(EINVAL),
+        };
+        let window = Data::<T>::create(device, pd, kind)?;
+        // SAFETY: Nobody else sees the window yet.
+        unsafe { (*mw).rkey = window.key() };
+        Ok(window)
+    };
+    // SAFETY: The core allocated the installed size, for this call.
+    unsafe { Raw::<T>::create(mw, udata, |_| create()) }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn dealloc<T: Driver>(mw: *mut bindings::ib_mw) -> c_int {
+    // SAFETY: The window is live, and the core is done with it.
+    unsafe { Raw::<T>::destroy(mw, core::ptr::null_mut()) }
+}
