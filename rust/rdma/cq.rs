@@ -93,6 +93,16 @@ pub enum Opcode {
     Send,
     /// A WRITE.
     RdmaWrite,
+    /// A READ.
+    RdmaRead,
+    /// A compare-and-swap.
+    CompareSwap,
+    /// A fetch-and-add.
+    FetchAdd,
+    /// A local invalidation.
+    LocalInvalidate,
+    /// A fast registration.
+    Register,
     /// A receive that took a SEND.
     Recv,
     /// A receive that took a WRITE with immediate.
@@ -110,6 +120,15 @@ pub enum Extra {
     Invalidated(u32),
 }
 
+/// The network that a datagram came from. Its receive begins with the IP header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network {
+    /// Whether that is IPv4.
+    pub is_ipv4: bool,
+    /// The VLAN of the GID that it was for.
+    pub vlan: Option<u16>,
+}
+
 /// What a kernel user learns about a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
@@ -125,6 +144,8 @@ pub struct Completion {
     pub src_qp: u32,
     /// The local port.
     pub port: u8,
+    /// Where a datagram came from.
+    pub network: Option<Network>,
 }
 
 /// The array that a kernel user polls into.
@@ -164,6 +185,11 @@ impl Polled<'_> {
             opcode: match completion.opcode {
                 Opcode::Send => bindings::IB_WC_SEND,
                 Opcode::RdmaWrite => bindings::IB_WC_RDMA_WRITE,
+                Opcode::RdmaRead => bindings::IB_WC_RDMA_READ,
+                Opcode::CompareSwap => bindings::IB_WC_COMP_SWAP,
+                Opcode::FetchAdd => bindings::IB_WC_FETCH_ADD,
+                Opcode::LocalInvalidate => bindings::IB_WC_LOCAL_INV,
+                Opcode::Register => bindings::IB_WC_REG_MR,
                 Opcode::Recv => bindings::IB_WC_RECV,
                 Opcode::RecvRdmaWithImm => bindings::IB_WC_RECV_RDMA_WITH_IMM,
             },
@@ -185,6 +211,17 @@ impl Polled<'_> {
                 wc.ex.invalidate_rkey = key;
             }
         }
+        if let Some(network) = completion.network {
+            wc.wc_flags |= (bindings::IB_WC_GRH | bindings::IB_WC_WITH_NETWORK_HDR_TYPE) as c_int;
+            wc.network_hdr_type = match network.is_ipv4 {
+                true => bindings::RDMA_NETWORK_IPV4,
+                false => bindings::RDMA_NETWORK_IPV6,
+            } as u8;
+            if let Some(vlan) = network.vlan {
+                wc.wc_flags |= bindings::IB_WC_WITH_VLAN as c_int;
+                wc.vlan_id = vlan;
+            }
+        }
         // SAFETY: The array is not full, so by the type invariant this entry can be written.
         unsafe { self.entries.add(self.len).write(wc) };
         self.len += 1;
@@ -198,6 +235,9 @@ pub trait CompletionQueue<T>: Sized + Send + Sync {
 
     /// Returns how many completions it holds.
     fn capacity(&self) -> u32;
+
+    /// Makes it hold at least `entries`. Only a process can ask, and calls never overlap.
+    fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result;
 
     /// Moves completions to a kernel user, in any context.
     ///
@@ -218,6 +258,7 @@ pub(crate) type Raw<T> = Object<bindings::ib_cq, Data<<T as Driver>::Cq>>;
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = Raw::<T>::SIZE;
     ops.create_cq = Some(create::<T>);
+    ops.resize_user_cq = Some(resize::<T>);
     ops.pre_destroy_cq = Some(silence::<T>);
     ops.destroy_cq = Some(destroy::<T>);
     ops.poll_cq = Some(poll::<T>);
@@ -265,6 +306,25 @@ unsafe extern "C" fn create<T: Driver>(
         unsafe { Raw::<T>::data(cq).notifier.upcall.open(Target::Cq(cq)) };
     }
     errno
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn resize<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    entries: c_uint,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    let resize = |data: &Data<T::Cq>, udata: Option<&mut Udata<'_>>| {
+        data.driver.resize(entries, udata.ok_or(EOPNOTSUPP)?)?;
+        let capacity = data.driver.capacity().try_into()?;
+        // SAFETY: The CQ is live, this field is the driver's, and resizes do not overlap.
+        unsafe { (&raw mut (*cq).cqe).write_volatile(capacity) };
+        Ok(())
+    };
+    // SAFETY: The core keeps the CQ live during the call, and passes that call's udata.
+    unsafe { Raw::<T>::update(cq, udata, resize) }
 }
 
 /// Stops notifications before `ib_free_cq` cancels the work that they would queue.

@@ -19,6 +19,7 @@ compile_error!("kernel buffers and pinned pages are reached through CONFIG_INFIN
 mod bindings;
 
 // The RDMA core.
+mod ah;
 pub mod context;
 pub mod counters;
 pub mod cq;
@@ -31,6 +32,7 @@ mod object;
 pub mod pd;
 pub mod port;
 pub mod qp;
+pub mod srq;
 pub mod udata;
 pub mod umem;
 mod upcall;

@@ -11,7 +11,9 @@ use crate::{
 };
 use kernel::{
     error::from_result,
+    new_mutex,
     prelude::*,
+    sync::Mutex,
     types::Opaque, //
 };
 
@@ -23,7 +25,7 @@ use kernel::{
 pub(crate) struct Object<C, D> {
     raw: Opaque<C>,
     /// Kept here because they must be removed before their context is, whatever the driver does.
-    mappings: KVec<mmap::Entry>,
+    mappings: Mutex<KVec<mmap::Entry>>,
     data: D,
 }
 
@@ -49,10 +51,37 @@ impl<C, D> Object<C, D> {
             let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
 
             let this = raw.cast::<Self>();
-            // SAFETY: Both fields are within the allocation, and nobody else uses them yet.
+            // SAFETY: Both fields are within the allocation, which does not move, and nobody else
+            // uses them yet.
             unsafe {
-                (&raw mut (*this).mappings).write(mappings);
+                pin_init::raw_init(&raw mut (*this).mappings, new_mutex!(mappings));
                 (&raw mut (*this).data).write(data);
+            }
+            Ok(0)
+        })
+    }
+
+    /// Lets `update` change the data, and returns an errno. Calls for one object never overlap.
+    ///
+    /// If it shares any memory, that replaces all that the object had shared.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must begin an object that is live during the call. `udata` must be null or belong to
+    /// the current system call, in the object's context.
+    pub(crate) unsafe fn update(
+        raw: *mut C,
+        udata: *mut bindings::ib_udata,
+        update: impl FnOnce(&D, Option<&mut Udata<'_>>) -> Result,
+    ) -> c_int {
+        from_result(|| {
+            // SAFETY: By the safety requirements. The core destroys a context's objects first.
+            let (this, mut udata) = unsafe { (&*raw.cast::<Self>(), Udata::from_raw(udata)) };
+            let mut mappings = this.mappings.lock();
+            update(&this.data, udata.as_mut())?;
+            let shared = udata.map_or(Ok(KVec::new()), Udata::finish)?;
+            if !shared.is_empty() {
+                *mappings = shared;
             }
             Ok(0)
         })

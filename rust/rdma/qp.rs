@@ -18,7 +18,7 @@ use crate::{
         Driver, //
     },
     object::Object,
-    pd,
+    pd, srq,
     udata::{
         self,
         Udata, //
@@ -28,7 +28,10 @@ use crate::{
         Upcall, //
     },
     wr::{
+        self,
+        Adopter,
         Ledger,
+        OwnedLedger,
         RecvList,
         SendList, //
     },
@@ -88,6 +91,10 @@ pub enum Event {
     RequestError,
     /// The QP has failed on a request without the right to the memory.
     AccessError,
+    /// In SQD, every request that had begun has completed.
+    Drained,
+    /// In ERR, the QP has completed the last request that it will take from its SRQ.
+    LastRequest,
 }
 
 /// Reports a QP's events to its user, from any context. Dropping it may sleep.
@@ -101,6 +108,8 @@ impl Events {
             Event::Fatal => bindings::IB_EVENT_QP_FATAL,
             Event::RequestError => bindings::IB_EVENT_QP_REQ_ERR,
             Event::AccessError => bindings::IB_EVENT_QP_ACCESS_ERR,
+            Event::Drained => bindings::IB_EVENT_SQ_DRAINED,
+            Event::LastRequest => bindings::IB_EVENT_QP_LAST_WQE_REACHED,
         });
     }
 }
@@ -115,6 +124,10 @@ pub struct Init<'a, T: Driver> {
     pub send_cq: &'a T::Cq,
     /// Where its receives complete.
     pub recv_cq: &'a T::Cq,
+    /// Where its receives come from, if it has no queue of its own.
+    pub srq: Option<&'a T::Srq>,
+    /// What it needs to take them, if it and that SRQ are a kernel user's.
+    pub adopter: Option<Adopter>,
     /// The least sizes of its queues.
     pub capacity: Capacity,
     /// Whether every send is signalled.
@@ -142,6 +155,12 @@ pub trait QueuePair<T: Driver>: Sized + Send + Sync {
     /// Returns its attributes.
     fn query(&self) -> Attributes;
 
+    /// Joins a multicast group. The core may ask again for the same one, and then leaves as often.
+    fn attach(&self, gid: [u8; 16]) -> Result;
+
+    /// Leaves a multicast group.
+    fn detach(&self, gid: [u8; 16]) -> Result;
+
     /// Takes a kernel user's send requests, in any context.
     fn post_send(&self, requests: &mut SendList<'_>) -> Result;
 
@@ -153,21 +172,8 @@ pub trait QueuePair<T: Driver>: Sized + Send + Sync {
 }
 
 struct Ledgers {
-    send: Arc<Ledger>,
-    recv: Arc<Ledger>,
-}
-
-impl Ledgers {
-    fn settle(&self) {
-        self.send.settle();
-        self.recv.settle();
-    }
-}
-
-impl Drop for Ledgers {
-    fn drop(&mut self) {
-        self.settle();
-    }
+    send: OwnedLedger,
+    recv: OwnedLedger,
 }
 
 struct Data<D> {
@@ -186,6 +192,8 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.destroy_qp = Some(destroy::<T>);
     ops.modify_qp = Some(modify::<T>);
     ops.query_qp = Some(query::<T>);
+    ops.attach_mcast = Some(attach::<T>);
+    ops.detach_mcast = Some(detach::<T>);
     ops.post_send = Some(post_send::<T>);
     ops.post_recv = Some(post_recv::<T>);
 }
@@ -208,7 +216,7 @@ unsafe extern "C" fn create<T: Driver>(
             bindings::IB_QPT_UD => Type::Ud,
             _ => return Err(EOPNOTSUPP),
         };
-        if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
+        if attr.create_flags != 0 || !attr.rwq_ind_tbl.is_null() {
             return Err(EOPNOTSUPP);
         }
         let is_ours = |cq: *mut bindings::ib_cq| {
@@ -219,13 +227,20 @@ unsafe extern "C" fn create<T: Driver>(
             return Err(EINVAL);
         }
 
+        // SAFETY: The core keeps an SRQ live during the call.
+        if !attr.srq.is_null() && unsafe { (*attr.srq).device } != raw_device {
+            return Err(EINVAL);
+        }
+        // SAFETY: As above, and it is of this device.
+        let srq = (!attr.srq.is_null()).then(|| unsafe { srq::Raw::<T>::data(attr.srq) });
+
         let ledgers = match udata {
             Some(_) => None,
-            // SAFETY: This is a kernel user's QP, and dropping the ledgers settles them.
+            // SAFETY: This is a kernel user's QP, which is freed after its ledgers.
             None => Some(unsafe {
                 Ledgers {
-                    send: Ledger::new(qp, false)?,
-                    recv: Ledger::new(qp, true)?,
+                    send: Ledger::for_qp(qp, false)?,
+                    recv: Ledger::for_qp(qp, true)?,
                 }
             }),
         };
@@ -239,6 +254,10 @@ unsafe extern "C" fn create<T: Driver>(
             send_cq: &unsafe { cq::Raw::<T>::data(attr.send_cq) }.driver,
             // SAFETY: As above.
             recv_cq: &unsafe { cq::Raw::<T>::data(attr.recv_cq) }.driver,
+            srq: srq.map(|srq| &srq.driver),
+            adopter: (ledgers.as_ref())
+                .zip(srq.and_then(|srq| srq.ledger.as_ref()))
+                .map(|(ours, shared)| ours.recv.adopter(shared)),
             capacity: Capacity {
                 send_wrs: attr.cap.max_send_wr,
                 recv_wrs: attr.cap.max_recv_wr,
@@ -303,7 +322,8 @@ unsafe extern "C" fn modify<T: Driver>(
 
         data.driver.modify(&changes)?;
         if let (Some(State::Reset), Some(ledgers)) = (changes.state(), &data.ledgers) {
-            ledgers.settle();
+            ledgers.send.settle();
+            ledgers.recv.settle();
         }
         Ok(0)
     })
@@ -330,6 +350,7 @@ unsafe extern "C" fn query<T: Driver>(
             qp_context: (*qp).qp_context,
             send_cq: (*qp).send_cq,
             recv_cq: (*qp).recv_cq,
+            srq: (*qp).srq,
             cap: attributes.cap,
             sq_sig_type: if data.signal_all {
                 bindings::IB_SIGNAL_ALL_WR
@@ -345,15 +366,30 @@ unsafe extern "C" fn query<T: Driver>(
     0
 }
 
-/// Refuses a list that a process has had the core build: its addresses are not the kernel's.
-///
 /// # Safety
 ///
-/// `bad` must be valid for writes.
-unsafe fn refuse<W>(first: *const W, bad: *mut *const W) -> c_int {
-    // SAFETY: By the safety requirements.
-    unsafe { bad.write(first) };
-    EINVAL.to_errno()
+/// Must be called by the core, as installed.
+unsafe extern "C" fn attach<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    gid: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: The core keeps the QP live and the GID valid, and any bytes are a GID.
+    let (data, gid) = unsafe { (Raw::<T>::data(qp), (*gid).raw) };
+    from_result(|| data.driver.attach(gid).map(|()| 0))
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn detach<T: Driver>(
+    qp: *mut bindings::ib_qp,
+    gid: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: The core keeps the QP live and the GID valid, and any bytes are a GID.
+    let (data, gid) = unsafe { (Raw::<T>::data(qp), (*gid).raw) };
+    from_result(|| data.driver.detach(gid).map(|()| 0))
 }
 
 /// # Safety
@@ -378,7 +414,7 @@ unsafe extern "C" fn post_send<T: Driver>(
             0
         }
         // SAFETY: The core always passes a place for the bad request.
-        None => unsafe { refuse(first, bad) },
+        None => unsafe { wr::refuse(first, bad) },
     }
 }
 
@@ -400,6 +436,6 @@ unsafe extern "C" fn post_recv<T: Driver>(
             })
         },
         // SAFETY: The core always passes a place for the bad request.
-        None => unsafe { refuse(first, bad) },
+        None => unsafe { wr::refuse(first, bad) },
     }
 }

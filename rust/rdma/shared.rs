@@ -87,10 +87,15 @@ impl SharedMemory {
     /// Copies `value` to `offset`, if it fits.
     #[inline]
     pub fn write<T: IntoBytes + Immutable + ?Sized>(&self, offset: usize, value: &T) -> Result {
-        let bytes = value.as_bytes();
+        self.copy(offset, value.as_bytes().into())
+    }
+
+    /// Copies `bytes` to `offset`, if they fit.
+    #[inline]
+    pub fn copy(&self, offset: usize, bytes: Span<'_>) -> Result {
         let start = self.range(offset, bytes.len()).ok_or(EFAULT)?;
         // SAFETY: The range is within the allocation, and no reference points to plain bytes in it.
-        unsafe { SpanMut::from_raw(start, bytes.len()) }.write(bytes.into());
+        unsafe { SpanMut::from_raw(start, bytes.len()) }.write(bytes);
         Ok(())
     }
 

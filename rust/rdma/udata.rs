@@ -29,7 +29,7 @@ pub enum Protection {
     ReadWrite,
 }
 
-/// The driver's part of a system call that creates an object.
+/// The driver's part of a system call that creates or changes an object.
 ///
 /// # Invariants
 ///
@@ -79,6 +79,19 @@ impl Udata<'_> {
         Ok(request)
     }
 
+    /// Checks that there is no input, for a driver that must know before it changes anything.
+    pub fn expect_no_request(&mut self) -> Result {
+        self.requested = true;
+        // SAFETY: `raw` is valid by the type invariant.
+        to_result(unsafe { bindings::ib_is_udata_in_empty(self.raw) })
+    }
+
+    /// Returns how many bytes of output the provider has room for.
+    pub fn response_size(&self) -> usize {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { (*self.raw).outlen }
+    }
+
     /// Writes the output, cut or padded to the size that the provider knows.
     pub fn respond<T: IntoBytes + Immutable>(&mut self, response: &T) -> Result {
         let bytes = response.as_bytes();
@@ -89,7 +102,7 @@ impl Udata<'_> {
         })
     }
 
-    /// Lets the process map `memory` while the new object exists, and returns the offset for that.
+    /// Lets the process map `memory` while the object exists, and returns the offset for that.
     pub fn share(&mut self, memory: Arc<SharedMemory>, protection: Protection) -> Result<u64> {
         // SAFETY: The call has a context by the type invariant, which outlives `self.mappings`.
         let entry = unsafe {
@@ -101,10 +114,9 @@ impl Udata<'_> {
     }
 
     /// Checks or clears what the driver left alone, and returns what it shared.
-    pub(crate) fn finish(self) -> Result<KVec<mmap::Entry>> {
+    pub(crate) fn finish(mut self) -> Result<KVec<mmap::Entry>> {
         if !self.requested {
-            // SAFETY: `raw` is valid by the type invariant.
-            to_result(unsafe { bindings::ib_is_udata_in_empty(self.raw) })?;
+            self.expect_no_request()?;
         }
         if !self.responded {
             // SAFETY: `raw` is valid by the type invariant.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Calls from a driver to the handlers that a CQ's or QP's user installed.
+//! Calls from a driver to the handlers that the user of a CQ, a QP or an SRQ installed.
 //!
 //! A kernel user's handlers may call verbs, so they run later, from a bottom half. A process's
 //! handlers only queue an event, so they run at once. Either way they never overlap for one object.
@@ -23,6 +23,7 @@ use kernel::{
 pub(crate) enum Target {
     Cq(*mut bindings::ib_cq),
     Qp(*mut bindings::ib_qp),
+    Srq(*mut bindings::ib_srq),
 }
 
 // SAFETY: The core's objects belong to no thread.
@@ -62,6 +63,10 @@ impl Target {
                     Self::Qp(qp) => {
                         (event.device, event.element.qp) = ((*qp).device, qp);
                         ((*qp).event_handler, (*qp).qp_context)
+                    }
+                    Self::Srq(srq) => {
+                        (event.device, event.element.srq) = ((*srq).device, srq);
+                        ((*srq).event_handler, (*srq).srq_context)
                     }
                 }
             };

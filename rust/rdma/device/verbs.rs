@@ -4,15 +4,11 @@
 
 use super::data;
 use crate::{
-    bindings,
-    context,
-    counters,
-    cq,
-    mr,
-    pd,
-    port,
-    qp,
-    udata, //
+    ah, bindings, context, counters, cq, mr, pd, port, qp, srq,
+    udata::{
+        self,
+        Udata, //
+    },
 };
 use kernel::{
     error::from_result,
@@ -34,6 +30,14 @@ pub struct Attributes {
     pub max_sge: u32,
     /// READs and atomics in flight on one QP, in each direction.
     pub max_rd_atomic: u32,
+    /// SRQs. Their requests have the limits of a work queue's.
+    pub max_srq: u32,
+    /// Address handles.
+    pub max_ah: u32,
+    /// Multicast groups.
+    pub max_groups: u32,
+    /// QPs in one group.
+    pub max_group_members: u32,
     /// CQs.
     pub max_cq: u32,
     /// Completions in one CQ.
@@ -66,6 +70,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     type Cq: cq::CompletionQueue<Self>;
     /// The data for a QP.
     type Qp: qp::QueuePair<Self>;
+    /// The data for an SRQ.
+    type Srq: srq::SharedReceiveQueue<Self>;
     /// The data for a memory region.
     type Mr: mr::MemoryRegion<Self>;
     /// The data for a counters object.
@@ -80,6 +86,9 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
 
     /// Returns the device's identity and limits.
     fn attributes(&self) -> Attributes;
+
+    /// Decides whether an address handle can be made for `av`. Without `udata` it must not sleep.
+    fn admit_address(&self, av: &qp::AddressVector, udata: Option<&mut Udata<'_>>) -> Result;
 }
 
 pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
@@ -94,6 +103,8 @@ pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
     pd::install::<T>(&mut ops);
     cq::install::<T>(&mut ops);
     qp::install::<T>(&mut ops);
+    srq::install::<T>(&mut ops);
+    ah::install::<T>(&mut ops);
     mr::install::<T>(&mut ops);
     counters::install::<T>(&mut ops);
     Ok(ops)
@@ -118,6 +129,13 @@ unsafe extern "C" fn query<T: Driver>(
             vendor_part_id: ours.vendor_part_id,
             device_cap_flags: (bindings::IB_DEVICE_RC_RNR_NAK_GEN
                 | bindings::IB_DEVICE_SYS_IMAGE_GUID
+                | bindings::IB_DEVICE_BAD_PKEY_CNTR
+                | bindings::IB_DEVICE_BAD_QKEY_CNTR
+                | bindings::IB_DEVICE_CHANGE_PHY_PORT
+                | bindings::IB_DEVICE_UD_AV_PORT_ENFORCE
+                | bindings::IB_DEVICE_CURR_QP_STATE_MOD
+                | bindings::IB_DEVICE_SRQ_RESIZE
+                | bindings::IB_DEVICE_ATOMIC_WRITE
                 | bindings::IB_DEVICE_PORT_ACTIVE_EVENT) as u64,
             kernel_cap_flags: bindings::IBK_ALLOW_USER_UNREG.into(),
             max_qp: ours.max_qp,
@@ -131,6 +149,14 @@ unsafe extern "C" fn query<T: Driver>(
                 .max_rd_atomic
                 .saturating_mul(ours.max_qp)
                 .min(i32::MAX as u32),
+            atomic_cap: bindings::IB_ATOMIC_HCA,
+            max_srq: ours.max_srq,
+            max_srq_wr: ours.max_qp_wr,
+            max_srq_sge: ours.max_sge,
+            max_ah: ours.max_ah,
+            max_mcast_grp: ours.max_groups,
+            max_mcast_qp_attach: ours.max_group_members,
+            max_total_mcast_qp_attach: ours.max_groups.saturating_mul(ours.max_group_members),
             max_cq: ours.max_cq,
             max_cqe: ours.max_cqe,
             max_mr: ours.max_mr,

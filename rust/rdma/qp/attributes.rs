@@ -70,6 +70,48 @@ pub struct AddressVector {
 }
 
 impl AddressVector {
+    /// # Safety
+    ///
+    /// The `sgid_attr` of `raw` must be null or valid.
+    pub(crate) unsafe fn from_raw(raw: &bindings::rdma_ah_attr) -> Self {
+        let entry = raw.grh.sgid_attr;
+        Self {
+            // SAFETY: All members of the union are plain bytes of one size.
+            dgid: unsafe { raw.grh.dgid.raw },
+            port: raw.port_num,
+            // The entry has the whole index, of which the structure keeps eight bits.
+            sgid_index: match entry.is_null() {
+                true => raw.grh.sgid_index.into(),
+                // SAFETY: By the safety requirements.
+                false => unsafe { GidEntry::from_raw(entry) }.index(),
+            },
+            flow_label: raw.grh.flow_label,
+            hop_limit: raw.grh.hop_limit,
+            traffic_class: raw.grh.traffic_class,
+            sl: raw.sl,
+            static_rate: raw.static_rate,
+        }
+    }
+
+    pub(crate) fn to_raw(self) -> bindings::rdma_ah_attr {
+        let mut raw = bindings::rdma_ah_attr {
+            type_: bindings::RDMA_AH_ATTR_TYPE_ROCE,
+            port_num: self.port,
+            sl: self.sl,
+            static_rate: self.static_rate,
+            ..Default::default()
+        };
+        if self.port != 0 {
+            raw.ah_flags = bindings::IB_AH_GRH as u8;
+        }
+        raw.grh.dgid.raw = self.dgid;
+        raw.grh.sgid_index = self.sgid_index as u8;
+        raw.grh.flow_label = self.flow_label;
+        raw.grh.hop_limit = self.hop_limit;
+        raw.grh.traffic_class = self.traffic_class;
+        raw
+    }
+
     /// Returns the UDP source port for a connection between these QPs.
     pub fn udp_source_port(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
         // SAFETY: Has no preconditions.
@@ -112,11 +154,15 @@ pub struct Attributes {
     pub max_rd_atomic: u8,
     /// READs and atomics in flight from the peer.
     pub max_dest_rd_atomic: u8,
+    /// The last move to SQD asked for an event when the send queue has drained.
+    pub notify_drained: bool,
+    /// In SQD, that has not happened yet. Only a query has this.
+    pub draining: bool,
 }
 
 impl Attributes {
     pub(super) fn to_raw(self) -> bindings::ib_qp_attr {
-        let mut raw = bindings::ib_qp_attr {
+        bindings::ib_qp_attr {
             qp_state: self.state as u32,
             cur_qp_state: self.state as u32,
             qp_access_flags: self.access.0 as c_int,
@@ -133,22 +179,11 @@ impl Attributes {
             min_rnr_timer: self.min_rnr_timer,
             max_rd_atomic: self.max_rd_atomic,
             max_dest_rd_atomic: self.max_dest_rd_atomic,
+            en_sqd_async_notify: self.notify_drained.into(),
+            sq_draining: self.draining.into(),
+            ah_attr: self.av.to_raw(),
             ..Default::default()
-        };
-        let av = &mut raw.ah_attr;
-        av.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
-        av.port_num = self.av.port;
-        if self.av.port != 0 {
-            av.ah_flags = bindings::IB_AH_GRH as u8;
         }
-        av.sl = self.av.sl;
-        av.static_rate = self.av.static_rate;
-        av.grh.dgid.raw = self.av.dgid;
-        av.grh.sgid_index = self.av.sgid_index as u8;
-        av.grh.flow_label = self.av.flow_label;
-        av.grh.hop_limit = self.av.hop_limit;
-        av.grh.traffic_class = self.av.traffic_class;
-        raw
     }
 }
 
@@ -173,7 +208,10 @@ impl<'a> Changes<'a> {
         mask: u32,
         qp_type: bindings::ib_qp_type,
     ) -> Result<Self> {
-        if mask & !bindings::IB_QP_ATTR_STANDARD_BITS != 0 {
+        let migrates = mask & bindings::IB_QP_PATH_MIG_STATE != 0
+            && raw.path_mig_state != bindings::IB_MIG_MIGRATED;
+        if mask & (!bindings::IB_QP_ATTR_STANDARD_BITS | bindings::IB_QP_ALT_PATH) != 0 || migrates
+        {
             return Err(EOPNOTSUPP);
         }
         let state = (mask & bindings::IB_QP_STATE != 0).then(|| raw.qp_state.try_into());
@@ -220,6 +258,10 @@ impl<'a> Changes<'a> {
             return Err(EINVAL);
         }
 
+        if (current.state, new.state) == (State::Rts, State::Sqd) {
+            new.notify_drained = false;
+        }
+
         macro_rules! set {
             ($($attribute:ident => $field:ident = $value:expr,)*) => {
                 $(if self.has(bindings::$attribute) {
@@ -228,11 +270,11 @@ impl<'a> Changes<'a> {
             };
         }
         set! {
+            IB_QP_EN_SQD_ASYNC_NOTIFY => notify_drained = raw.en_sqd_async_notify != 0,
             IB_QP_ACCESS_FLAGS => access = Access(raw.qp_access_flags as u32),
             IB_QP_PKEY_INDEX => pkey_index = raw.pkey_index,
             IB_QP_PORT => port = raw.port_num,
             IB_QP_QKEY => qkey = raw.qkey,
-            IB_QP_AV => av = self.address_vector(),
             IB_QP_PATH_MTU => path_mtu = raw.path_mtu,
             IB_QP_DEST_QPN => dest_qpn = raw.dest_qp_num,
             IB_QP_RQ_PSN => rq_psn = raw.rq_psn,
@@ -244,21 +286,10 @@ impl<'a> Changes<'a> {
             IB_QP_MAX_QP_RD_ATOMIC => max_rd_atomic = raw.max_rd_atomic,
             IB_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = raw.max_dest_rd_atomic,
         }
-        Ok(new)
-    }
-
-    fn address_vector(&self) -> AddressVector {
-        let av = &self.raw.ah_attr;
-        AddressVector {
-            // SAFETY: All members of the union are plain bytes of one size.
-            dgid: unsafe { av.grh.dgid.raw },
-            port: av.port_num,
-            sgid_index: self.source_gid().map_or(0, GidEntry::index),
-            flow_label: av.grh.flow_label,
-            hop_limit: av.grh.hop_limit,
-            traffic_class: av.grh.traffic_class,
-            sl: av.sl,
-            static_rate: av.static_rate,
+        if self.has(bindings::IB_QP_AV) {
+            // SAFETY: With this attribute the core holds a reference to the entry during the call.
+            new.av = unsafe { AddressVector::from_raw(&raw.ah_attr) };
         }
+        Ok(new)
     }
 }

@@ -4,16 +4,23 @@
 
 use crate::{
     abi,
+    address,
     context::Context,
     cq,
     device::Rox,
     limits,
     memory,
+    path,
     qp,
+    queue::SrqHandle,
     telemetry, //
 };
 use kernel::prelude::*;
-use rdma::device::Attributes;
+use rdma::{
+    device::Attributes,
+    qp::AddressVector,
+    udata::Udata, //
+};
 
 impl rdma::device::Driver for Rox {
     type Module = crate::LocalModule;
@@ -21,6 +28,7 @@ impl rdma::device::Driver for Rox {
     type Pd = memory::Pd;
     type Cq = cq::Handle;
     type Qp = qp::Handle;
+    type Srq = SrqHandle;
     type Mr = memory::Mr;
     type Counters = telemetry::Items;
 
@@ -39,6 +47,10 @@ impl rdma::device::Driver for Rox {
             max_qp_wr: limits::QP_REQUESTS,
             max_sge: limits::SGES,
             max_rd_atomic: limits::RD_ATOMICS.into(),
+            max_srq: UNCOUNTED,
+            max_ah: UNCOUNTED,
+            max_groups: path::MAX_GROUPS,
+            max_group_members: path::MAX_GROUP_MEMBERS,
             max_cq: UNCOUNTED,
             max_cqe: limits::CQ_ENTRIES,
             max_mr: limits::count(&limits::KEY_INDICES),
@@ -49,5 +61,9 @@ impl rdma::device::Driver for Rox {
             core_clock_khz: self.device.clock.settings().khz.into(),
             timestamp_mask: self.device.clock.settings().mask(),
         }
+    }
+
+    fn admit_address(&self, av: &AddressVector, udata: Option<&mut Udata<'_>>) -> Result {
+        address::admit(av, udata)
     }
 }

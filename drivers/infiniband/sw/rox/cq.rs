@@ -7,7 +7,6 @@ use crate::{
     device::Rox,
     limits,
     ring::{
-        self,
         Layout,
         Ring, //
     },
@@ -28,31 +27,36 @@ use rdma::{
         CompletionQueue,
         Extra,
         Init,
+        Network,
         Notifier,
         Opcode,
         Polled, //
     },
-    shared::SharedMemory,
-    udata::{
-        Protection,
-        Udata, //
-    },
+    udata::Udata,
     wr::Completed, //
 };
 
 /// A completion did not fit, and the CQ takes no more.
 pub(crate) struct Overrun;
 
+/// What a kernel user's completion has besides the entry that a process would get.
+pub(crate) struct KernelPart {
+    pub(crate) token: Completed,
+    pub(crate) network: Option<Network>,
+}
+
 enum Store {
     User(Ring),
     Kernel {
-        entries: KVVec<Option<(Completed, abi::rox_cqe)>>,
+        entries: KVVec<Option<(KernelPart, abi::rox_cqe)>>,
         consumer: u32,
     },
 }
 
 struct State {
     store: Store,
+    /// A power of two.
+    capacity: u32,
     producer: u32,
     overrun: bool,
 }
@@ -70,24 +74,22 @@ impl State {
 pub(crate) struct Cq {
     #[pin]
     state: SpinLockIrq<State>,
-    /// A power of two.
-    capacity: u32,
     /// The clock, if completions are stamped.
     clock: Option<CoreClock>,
     notifier: Arc<Notifier>,
     pub(crate) is_user: bool,
 }
 
-impl Cq {
-    fn slot(&self, index: u32) -> usize {
-        (index & self.capacity.wrapping_sub(1)) as usize
-    }
+fn slot(index: u32, capacity: u32) -> usize {
+    (index & capacity.wrapping_sub(1)) as usize
+}
 
-    /// Adds a completion, which for a kernel user's request comes with its `token`.
+impl Cq {
+    /// Adds a completion.
     pub(crate) fn push(
         &self,
         mut cqe: abi::rox_cqe,
-        token: Option<Completed>,
+        kernel: Option<KernelPart>,
         solicited: bool,
     ) -> Result<(), Overrun> {
         let mut guard = self.state.lock();
@@ -96,7 +98,7 @@ impl Cq {
             return Err(Overrun);
         }
         let index = state.producer;
-        if index.wrapping_sub(state.consumer()) >= self.capacity {
+        if index.wrapping_sub(state.consumer()) >= state.capacity {
             state.overrun = true;
             if let Store::User(ring) = &state.store {
                 ring.set_flags(abi::ROX_RING_OVERRUN);
@@ -119,7 +121,9 @@ impl Cq {
                 ring.set_producer(state.producer);
             }
             Store::Kernel { entries, .. } => {
-                *entries.get_mut(self.slot(index)).ok_or(Overrun)? = token.map(|it| (it, cqe));
+                *entries
+                    .get_mut(slot(index, state.capacity))
+                    .ok_or(Overrun)? = kernel.map(|it| (it, cqe));
             }
         }
         drop(guard);
@@ -128,13 +132,52 @@ impl Cq {
         self.notifier.completed(solicited || failed);
         Ok(())
     }
+
+    /// Moves a process's completions to `new`, unless there are more than `limit` of them.
+    fn move_to(&self, new: Ring, limit: u32) -> Result {
+        /// How many entries may be copied with interrupts off.
+        const LAST_STEP: u32 = 256;
+
+        let consumer = self.state.lock().consumer();
+        let mut copied = consumer;
+        loop {
+            let mut state = self.state.lock();
+            let Store::User(old) = &state.store else {
+                return Err(EINVAL);
+            };
+            let (old, producer) = (old.entries(), state.producer);
+            if state.overrun || producer.wrapping_sub(consumer) > limit.min(state.capacity) {
+                return Err(EINVAL);
+            }
+            let count = producer.wrapping_sub(copied);
+            if count > LAST_STEP {
+                drop(state);
+                new.copy_from(&old, copied, count)?;
+                copied = producer;
+                continue;
+            }
+            new.copy_from(&old, copied, count)?;
+            new.set_consumer(consumer);
+            new.set_producer(producer);
+            state.capacity = new.capacity();
+            let old = core::mem::replace(&mut state.store, Store::User(new));
+            // Freeing the old ring may sleep.
+            drop((state, old));
+            return Ok(());
+        }
+    }
 }
 
 /// Decodes an entry as the provider does.
-fn decode(cqe: &abi::rox_cqe) -> Result<Completion> {
+fn decode(cqe: &abi::rox_cqe, network: Option<Network>) -> Result<Completion> {
     let (opcode, extra) = match cqe.opcode.into() {
         abi::ROX_CQE_SEND | abi::ROX_CQE_SEND_IMM => (Opcode::Send, Extra::None),
         abi::ROX_CQE_WRITE | abi::ROX_CQE_WRITE_IMM => (Opcode::RdmaWrite, Extra::None),
+        abi::ROX_CQE_READ => (Opcode::RdmaRead, Extra::None),
+        abi::ROX_CQE_COMPARE_SWAP => (Opcode::CompareSwap, Extra::None),
+        abi::ROX_CQE_FETCH_ADD => (Opcode::FetchAdd, Extra::None),
+        abi::ROX_CQE_LOCAL_INV => (Opcode::LocalInvalidate, Extra::None),
+        abi::ROX_CQE_REG_MR => (Opcode::Register, Extra::None),
         abi::ROX_CQE_RECV => (Opcode::Recv, Extra::None),
         abi::ROX_CQE_RECV_IMM => (Opcode::Recv, Extra::Immediate(cqe.ex)),
         abi::ROX_CQE_RECV_INV => (Opcode::Recv, Extra::Invalidated(cqe.ex)),
@@ -148,19 +191,26 @@ fn decode(cqe: &abi::rox_cqe) -> Result<Completion> {
         byte_len: cqe.byte_len,
         src_qp: cqe.src_qp,
         port: cqe.port_num,
+        network,
     })
 }
 
-fn user_store(capacity: u32, udata: &mut Udata<'_>) -> Result<Store> {
+/// Checks the size that a user asks for, and rounds it up to what it gets.
+fn capacity(entries: u32) -> Result<u32> {
+    let valid = (1..=limits::CQ_ENTRIES).contains(&entries);
+    valid.then(|| entries.next_power_of_two()).ok_or(EINVAL)
+}
+
+fn user_ring(capacity: u32, udata: &mut Udata<'_>) -> Result<Ring> {
+    udata.expect_no_request()?;
     let layout = Layout::new(0, capacity, size_of::<abi::rox_cqe>() as u32);
-    let memory = SharedMemory::new(layout.end())?;
-    let response = abi::rox_create_cq_resp {
+    let (ring, mapping) = Ring::shared(layout, udata)?;
+    udata.respond(&abi::rox_create_cq_resp {
         comp_mask: 0,
-        mapping: ring::share(udata, &memory, Protection::ReadWrite)?,
+        mapping,
         ring: layout.describe(),
-    };
-    udata.respond(&response)?;
-    Ok(Store::User(Ring::new(memory, layout)))
+    })?;
+    Ok(ring)
 }
 
 fn kernel_store(capacity: u32) -> Result<Store> {
@@ -179,22 +229,19 @@ pub(crate) struct Handle(pub(crate) Arc<Cq>);
 
 impl CompletionQueue<Rox> for Handle {
     fn create(rox: &Rox, init: Init, udata: Option<&mut Udata<'_>>) -> Result<Self> {
-        if !(1..=limits::CQ_ENTRIES).contains(&init.entries) {
-            return Err(EINVAL);
-        }
-        let capacity = init.entries.next_power_of_two();
+        let capacity = capacity(init.entries)?;
         let is_user = udata.is_some();
         let store = match udata {
-            Some(udata) => user_store(capacity, udata)?,
+            Some(udata) => Store::User(user_ring(capacity, udata)?),
             None => kernel_store(capacity)?,
         };
         let cq = pin_init!(Cq {
             state <- new_spinlock_irq!(State {
                 store,
+                capacity,
                 producer: 0,
                 overrun: false,
             }),
-            capacity,
             clock: init.timestamps.then_some(rox.device.clock),
             notifier: init.notifier,
             is_user,
@@ -203,7 +250,12 @@ impl CompletionQueue<Rox> for Handle {
     }
 
     fn capacity(&self) -> u32 {
-        self.0.capacity
+        self.0.state.lock().capacity
+    }
+
+    fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result {
+        self.0
+            .move_to(user_ring(capacity(entries)?, udata)?, entries)
     }
 
     fn poll(&self, polled: &mut Polled<'_>) -> Result {
@@ -212,10 +264,13 @@ impl CompletionQueue<Rox> for Handle {
             return Err(EINVAL);
         };
         while *consumer != state.producer && !polled.is_full() {
-            let entry = entries.get_mut(self.0.slot(*consumer)).ok_or(EINVAL)?;
-            let completion = entry.as_ref().map(|(_, cqe)| decode(cqe)).transpose()?;
-            if let Some(((token, _), completion)) = entry.take().zip(completion) {
-                polled.push(token, &completion);
+            let entry = entries
+                .get_mut(slot(*consumer, state.capacity))
+                .ok_or(EINVAL)?;
+            let completion = entry.as_ref().map(|(part, cqe)| decode(cqe, part.network));
+            let completion = completion.transpose()?;
+            if let Some(((part, _), completion)) = entry.take().zip(completion) {
+                polled.push(part.token, &completion);
             }
             *consumer = consumer.wrapping_add(1);
         }
@@ -238,7 +293,7 @@ mod tests {
             ex: 7,
             ..Default::default()
         };
-        decode(&cqe).map(|completion| (completion.opcode, completion.extra))
+        decode(&cqe, None).map(|completion| (completion.opcode, completion.extra))
     }
 
     #[test]
@@ -248,6 +303,17 @@ mod tests {
             (abi::ROX_CQE_SEND_IMM, (Opcode::Send, Extra::None)),
             (abi::ROX_CQE_WRITE, (Opcode::RdmaWrite, Extra::None)),
             (abi::ROX_CQE_WRITE_IMM, (Opcode::RdmaWrite, Extra::None)),
+            (abi::ROX_CQE_READ, (Opcode::RdmaRead, Extra::None)),
+            (
+                abi::ROX_CQE_COMPARE_SWAP,
+                (Opcode::CompareSwap, Extra::None),
+            ),
+            (abi::ROX_CQE_FETCH_ADD, (Opcode::FetchAdd, Extra::None)),
+            (
+                abi::ROX_CQE_LOCAL_INV,
+                (Opcode::LocalInvalidate, Extra::None),
+            ),
+            (abi::ROX_CQE_REG_MR, (Opcode::Register, Extra::None)),
             (abi::ROX_CQE_RECV, (Opcode::Recv, Extra::None)),
             (abi::ROX_CQE_RECV_IMM, (Opcode::Recv, Extra::Immediate(7))),
             (abi::ROX_CQE_RECV_INV, (Opcode::Recv, Extra::Invalidated(7))),

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The two ways from one QP to another: UDP, and a plain copy within one device.
+//! Addresses, and the way from one QP to another by UDP.
 //!
-//! They differ only in how a burst travels. Checks, order, errors and counts are the same code.
+//! The same-device path differs only in how a burst travels. Checks and counts are the same code.
 
 mod addresses;
-mod direct;
 mod inbound;
 mod multicast;
 mod outbound;
@@ -16,11 +15,8 @@ pub(crate) use self::{
         AddressEntry,
         Addresses, //
     },
-    direct::{
-        send_direct,
-        Direct, //
-    },
     inbound::{
+        find_qp,
         packets,
         Inbound, //
     },
@@ -76,7 +72,7 @@ use roce::{
 };
 
 /// The only entry of each port's table, and so every QP's.
-const PKEY: Pkey = Pkey(DEFAULT_PKEY);
+pub(crate) const PKEY: Pkey = Pkey(DEFAULT_PKEY);
 
 /// How much memory one half's packets may take in this host before [`Wire::is_full`] says so.
 const BACKLOG_BYTES: usize = 256 << 10;
@@ -243,7 +239,7 @@ impl Wire {
     }
 
     #[inline]
-    fn count_sent(&self, packets: u32, bytes: u32) {
+    pub(crate) fn count_sent(&self, packets: u32, bytes: u32) {
         self.port.count(Counter::TxPkts, packets);
         if bytes != 0 {
             self.port.count(Counter::TxBytes, bytes);

@@ -11,9 +11,10 @@
 //! 1. [`Handle`]'s `control`.
 //! 2. The send half.
 //! 3. The receive half: the QP's own, or with a mere attempt, its peer's.
-//! 4. One of `ends`, a work queue's, a CQ's, an upcall's or the address table's.
+//! 4. One of `senders`, a work queue's, a CQ's, an upcall's or the address table's.
 
 mod create;
+mod direct;
 mod half;
 mod modify;
 mod receive;
@@ -26,13 +27,19 @@ pub(crate) use self::{
 };
 
 use self::{
-    half::Half,
+    half::{
+        Half,
+        Senders, //
+    },
     receive::Receiver,
     send::Sender, //
 };
 use crate::{
     abi,
-    cq::Cq,
+    cq::{
+        Cq,
+        KernelPart, //
+    },
     device::{
         Device,
         Port, //
@@ -42,10 +49,6 @@ use crate::{
         Owner,
         Pager,
         Pd, //
-    },
-    path::{
-        Ends,
-        Wire, //
     },
     queue::{
         Mode,
@@ -85,8 +88,12 @@ use rdma::{
         Type, //
     },
     table::Table,
-    wr::Completed, //
+    time, //
 };
+use roce::Service;
+
+/// How soon to look again at a queue of this host that is full. Nothing says when it has room.
+const PACE_NS: u64 = 200_000;
 
 /// Runs a QP later. It finds the QP as a packet does, so it does nothing once that is unpublished.
 #[derive(Clone)]
@@ -114,6 +121,8 @@ pub(crate) struct Qp {
     #[pin]
     timer: Timer<Runner>,
     #[pin]
+    pace_timer: Timer<Runner>,
+    #[pin]
     send_pager: Pager,
     #[pin]
     receive_pager: Pager,
@@ -121,16 +130,18 @@ pub(crate) struct Qp {
     #[pin]
     send: Half<Sender>,
     #[pin]
-    pub(crate) receive: Half<Receiver>,
+    receive: Half<Receiver>,
     sq: Posted<SendHeader>,
     rq: Posted<RecvHeader>,
-    /// A [`State`]. Changing it takes both halves, or either one to change it to ERR.
+    /// A [`State`]. Changing it takes both halves, or either one to record its failure.
     state: Atomic<u32>,
-    /// The connection's addresses, for those who find a half busy and so cannot ask it.
+    /// For those who find a half busy, and so cannot ask it.
     #[pin]
-    ends: SpinLock<Option<Ends>>,
+    senders: SpinLock<Senders>,
 
     pub(crate) number: u32,
+    /// Its place in the table. That is its number, unless it is a GSI QP.
+    index: u32,
     pub(crate) kind: Type,
     pd: Pd,
     owner: Owner,
@@ -147,13 +158,23 @@ impl Qp {
         self.state.load(Relaxed).try_into().unwrap_or(State::Error)
     }
 
+    #[inline]
+    fn service(&self) -> Service {
+        match self.kind {
+            Type::Rc => Service::Rc,
+            Type::Uc => Service::Uc,
+            Type::Ud | Type::Gsi => Service::Ud,
+        }
+    }
+
     /// Changes the state, and returns the one before.
     fn set_state(&self, state: State) -> u32 {
         let (sq, rq) = match state {
             State::Reset => (Mode::Closed, Mode::Closed),
             State::Init | State::Rtr => (Mode::Closed, Mode::Open),
             State::Error => (Mode::Flushing, Mode::Flushing),
-            State::Rts | State::Sqd | State::Sqe => (Mode::Open, Mode::Open),
+            State::Rts | State::Sqd => (Mode::Open, Mode::Open),
+            State::Sqe => (Mode::Flushing, Mode::Open),
         };
         self.sq.set_mode(sq);
         self.rq.set_mode(rq);
@@ -170,15 +191,29 @@ impl Qp {
         }
     }
 
-    #[inline]
-    fn keys<'a>(&'a self, pager: &'a Pager, wire: &'a Wire) -> Keys<'a> {
-        Keys::new(&self.device, self.pd, &self.owner, pager, &wire.port)
+    /// Records that the requester has failed. An unreliable QP goes on receiving.
+    fn fail_sending(&self) {
+        if self.kind == Type::Rc {
+            return self.fail(None);
+        }
+        let state = self.state();
+        if matches!(state, State::Rts | State::Sqd) {
+            self.sq.set_mode(Mode::Flushing);
+            // If the receive half has failed meanwhile, ERR stands.
+            let _ = (self.state).cmpxchg(state as u32, State::Sqe as u32, Relaxed);
+        }
     }
 
+    /// Returns the keys of `pd`, for the runner whose faults go to `pager`.
+    #[inline]
+    fn keys<'a>(&'a self, pd: Pd, pager: &'a Pager, port: &'a Port) -> Keys<'a> {
+        Keys::new(&self.device, pd, &self.owner, pager, port)
+    }
+
+    /// Returns whether the device's settings let the QP have this request.
+    #[inline]
     fn may_post(&self, header: &SendHeader) -> bool {
-        self.kind == Type::Rc
-            && header.verb.is_some()
-            && (!header.is_write_imm() || self.device.qp_caps & abi::ROX_QP_CAP_WRITE_IMM != 0)
+        !header.is_write_imm() || self.device.qp_caps & abi::ROX_QP_CAP_WRITE_IMM != 0
     }
 
     /// Adds what all of this QP's completions have to `cqe`, and publishes it.
@@ -186,22 +221,25 @@ impl Qp {
     fn complete(
         &self,
         cq: &Cq,
-        wire: &Wire,
+        port: &Port,
         cqe: abi::rox_cqe,
-        token: Option<Completed>,
+        kernel: Option<KernelPart>,
         solicited: bool,
     ) {
-        let Port { number, .. } = wire.port;
         let cqe = abi::rox_cqe {
             qp_num: self.number,
-            src_qp: wire.remote_qpn().unwrap_or(0),
-            port_num: number,
+            port_num: port.number,
             ..cqe
         };
-        if cq.push(cqe, token, solicited).is_err() {
-            wire.port.count(Counter::CqDropOverrun, 1);
+        if cq.push(cqe, kernel, solicited).is_err() {
+            port.count(Counter::CqDropOverrun, 1);
             self.fail(Some(Event::Fatal));
         }
+    }
+
+    /// Has the QP run again when this host may have sent some of its packets.
+    fn pace(&self) {
+        (self.pace_timer).start(time::monotonic_ns().saturating_add(PACE_NS));
     }
 
     /// Has the workqueue run the QP.
@@ -211,7 +249,13 @@ impl Qp {
 
     /// Does whatever either half has to do.
     fn run(&self, bh: &BhDisabled) {
-        if self.state() == State::Error || self.receive.has_backlog() {
+        self.run_receive(bh, None);
+        self.run_send(bh, None);
+    }
+
+    /// Takes what has been posted. Only flushing needs the receive half for that.
+    fn run_posted(&self, bh: &BhDisabled) {
+        if self.state() == State::Error {
             self.run_receive(bh, None);
         }
         self.run_send(bh, None);
@@ -224,7 +268,7 @@ impl Qp {
         self.run(bh);
     }
 
-    /// Runs the send half, which takes acknowledgements.
+    /// Runs the send half, which takes acknowledgements and responses.
     pub(crate) fn run_send(&self, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
         self.send.run(self, bh, arrival);
     }

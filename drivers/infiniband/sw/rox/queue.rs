@@ -7,24 +7,44 @@
 
 mod header;
 mod kernel_queue;
+mod send_header;
+mod shared;
 mod user_queue;
 
 pub(crate) use self::{
     header::{
         Header,
-        RecvHeader,
-        SendHeader, //
+        RecvHeader, //
     },
     kernel_queue::KernelQueue,
+    send_header::{
+        Action,
+        SendHeader, //
+    },
+    shared::{
+        Srq,
+        SrqHandle, //
+    },
     user_queue::UserQueue, //
 };
 
 use self::user_queue::UserRequest;
-use crate::memory::Buffer;
-use kernel::prelude::*;
-use rdma::wr::{
-    Completed,
-    Slot, //
+use crate::{
+    abi,
+    memory::Buffer,
+    ring::Layout, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    mr::Pages,
+    wr::{
+        Adopter,
+        Completed,
+        Slot, //
+    },
 };
 use roce::Status;
 
@@ -44,12 +64,26 @@ pub(crate) struct Shape {
     pub(crate) depth: u32,
     pub(crate) sges: u32,
     pub(crate) inline: u32,
+    /// Its SENDs name their destinations.
+    pub(crate) datagrams: bool,
+}
+
+impl Shape {
+    pub(crate) const SGE_SIZE: u32 = size_of::<abi::rox_sge>() as u32;
+
+    /// Places a ring for such a queue at `start`.
+    pub(crate) fn layout<H: Header>(&self, start: usize) -> Layout {
+        let trailer = self.inline.max(self.sges.saturating_mul(Self::SGE_SIZE));
+        Layout::new(start, self.depth, trailer.saturating_add(H::SIZE as u32))
+    }
 }
 
 /// Where a queue's requests are posted.
 pub(crate) enum Posted<H> {
     User(Pin<KBox<UserQueue>>),
     Kernel(Pin<KBox<KernelQueue<H>>>),
+    /// A kernel user's QP has the right to take them.
+    Shared(Arc<Srq>, Option<Adopter>),
 }
 
 impl<H: Header> Posted<H> {
@@ -57,6 +91,7 @@ impl<H: Header> Posted<H> {
         match self {
             Self::User(queue) => queue.set_mode(mode),
             Self::Kernel(queue) => queue.set_mode(mode),
+            Self::Shared(..) => {}
         }
     }
 }
@@ -82,7 +117,15 @@ impl<H> Entry<H> {
             (Body::User(request), Posted::User(queue)) => queue.buffer(request),
             (Body::Kernel(slot), _) if !slot.sges().is_empty() => Buffer::Kernel(slot),
             (Body::Kernel(slot), _) => Buffer::Inline(slot.inline().into()),
-            (Body::User(_), Posted::Kernel(_)) => Buffer::EMPTY,
+            (Body::User(request), _) => Buffer::Keyed(request.pieces()),
+        }
+    }
+
+    /// Returns what a kernel user's fast registration registers.
+    pub(crate) fn pages(&mut self) -> Option<&mut Option<Pages>> {
+        match &mut self.body {
+            Body::Kernel(slot) => Some(slot.pages()),
+            Body::User(_) => None,
         }
     }
 }
@@ -118,8 +161,12 @@ impl<H: Header> Window<H> {
                 length: 0,
                 fault: None,
                 body: match posted {
-                    Posted::User(_) => Body::User(UserRequest::new(shape)?),
-                    Posted::Kernel(_) => Body::Kernel(kernel_queue::slot(shape)?),
+                    Posted::User(_) | Posted::Shared(_, None) => {
+                        Body::User(UserRequest::new(shape)?)
+                    }
+                    Posted::Kernel(_) | Posted::Shared(..) => {
+                        Body::Kernel(kernel_queue::slot(shape)?)
+                    }
                 },
             };
             entries.push(entry, GFP_KERNEL_ACCOUNT)?;
@@ -152,6 +199,12 @@ impl<H: Header> Window<H> {
         self.entries.get(self.position(index)).filter(|_| fetched)
     }
 
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut Entry<H>> {
+        self.get(index)?;
+        let position = self.position(index);
+        self.entries.get_mut(position)
+    }
+
     /// Copies the next request in, if there is one and it has room.
     #[inline]
     pub(crate) fn fetch(&mut self, posted: &Posted<H>) -> Option<&mut Entry<H>> {
@@ -162,7 +215,15 @@ impl<H: Header> Window<H> {
         let entry = self.entries.get_mut(position)?;
         let found = match (&mut entry.body, posted) {
             (Body::User(request), Posted::User(queue)) => queue.fetch(self.fetched, request),
-            (Body::Kernel(slot), Posted::Kernel(queue)) => queue.fetch(slot).map(|it| (it, true)),
+            (Body::Kernel(slot), Posted::Kernel(queue)) => {
+                queue.lock().fetch(slot).map(|it| (it, true))
+            }
+            (Body::User(request), Posted::Shared(srq, _)) => {
+                srq.fetch_user(request).map(|good| (H::default(), good))
+            }
+            (Body::Kernel(slot), Posted::Shared(srq, Some(adopter))) => srq
+                .fetch_kernel(slot, adopter)
+                .map(|()| (H::default(), true)),
             _ => None,
         };
         let Some((header, well_formed)) = found else {
@@ -225,6 +286,7 @@ impl<H: Header> Window<H> {
         match posted {
             Posted::User(queue) => self.fetched = queue.discard(),
             Posted::Kernel(queue) => queue.discard(),
+            Posted::Shared(..) => {}
         }
         self.completed = self.fetched;
     }

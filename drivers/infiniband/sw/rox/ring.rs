@@ -65,6 +65,11 @@ impl Layout {
             .wrapping_add(size_of::<Header>())
     }
 
+    #[inline]
+    fn entry(&self, index: u32) -> usize {
+        self.slot(index & self.count.wrapping_sub(1))
+    }
+
     /// Returns the offset after the last entry.
     pub(crate) fn end(&self) -> usize {
         self.slot(self.count)
@@ -80,6 +85,12 @@ impl Layout {
     }
 }
 
+/// The entries of a ring, for copying them without the lock that the ring is under.
+pub(crate) struct Entries {
+    memory: Arc<SharedMemory>,
+    layout: Layout,
+}
+
 /// The kernel's end of a ring. When it is dropped, the process sees that the ring has gone.
 pub(crate) struct Ring {
     memory: Arc<SharedMemory>,
@@ -89,6 +100,34 @@ pub(crate) struct Ring {
 impl Ring {
     pub(crate) fn new(memory: Arc<SharedMemory>, layout: Layout) -> Self {
         Self { memory, layout }
+    }
+
+    /// Makes a ring that is alone in its memory, and lets the calling process map that.
+    pub(crate) fn shared(
+        layout: Layout,
+        udata: &mut Udata<'_>,
+    ) -> Result<(Self, abi::rox_mapping)> {
+        let memory = SharedMemory::new(layout.end())?;
+        let mapping = share(udata, &memory, Protection::ReadWrite)?;
+        Ok((Self::new(memory, layout), mapping))
+    }
+
+    pub(crate) fn entries(&self) -> Entries {
+        Entries {
+            memory: self.memory.clone(),
+            layout: self.layout,
+        }
+    }
+
+    /// Copies `count` entries from index `first` on to the same indices here.
+    pub(crate) fn copy_from(&self, old: &Entries, first: u32, count: u32) -> Result {
+        let size = self.layout.entry_size as usize;
+        (0..count)
+            .map(|i| first.wrapping_add(i))
+            .try_for_each(|index| {
+                let entry = old.memory.span(old.layout.entry(index), size);
+                self.memory.copy(self.entry(index), entry.ok_or(EFAULT)?)
+            })
     }
 
     #[inline]
@@ -105,7 +144,7 @@ impl Ring {
     /// Returns where in the memory the entry with this free-running index is.
     #[inline]
     pub(crate) fn entry(&self, index: u32) -> usize {
-        self.layout.slot(index & self.layout.count.wrapping_sub(1))
+        self.layout.entry(index)
     }
 
     #[inline]
@@ -124,6 +163,17 @@ impl Ring {
     #[inline]
     pub(crate) fn producer(&self) -> u32 {
         self.load(offset_of!(Header, producer))
+    }
+
+    /// Counts the entries from `index` on that a process has added. An impossible count is none.
+    #[inline]
+    pub(crate) fn posted_from(&self, index: u32) -> u32 {
+        let count = self.producer().wrapping_sub(index);
+        if count <= self.capacity() {
+            count
+        } else {
+            0
+        }
     }
 
     #[inline]

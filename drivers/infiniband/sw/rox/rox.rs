@@ -15,6 +15,7 @@
 )]
 
 mod abi;
+mod address;
 mod capabilities;
 mod config;
 mod context;

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     driver::Common,
     memory::Payload,
-    qp::Arrival,
+    qp::{
+        Arrival,
+        Qp, //
+    },
     telemetry::Counter, //
 };
 use core::ops::Range;
@@ -24,7 +27,8 @@ use rdma::{
         Datagrams,
         Receiver, //
     },
-    span::Span, //
+    span::Span,
+    table::Hold, //
 };
 use roce::{
     wire::{
@@ -82,7 +86,15 @@ fn parse(
 /// The payload of one received packet.
 pub(crate) struct Received<'a> {
     datagrams: &'a Datagrams,
+    packet_start: usize,
     start: usize,
+}
+
+impl Received<'_> {
+    /// Returns where in its batch the packet begins.
+    pub(crate) fn packet_start(&self) -> usize {
+        self.packet_start
+    }
 }
 
 impl Payload for Received<'_> {
@@ -99,7 +111,15 @@ pub(crate) fn packets<'a>(arrival: &Arrival<'a>) -> impl Iterator<Item = (Packet
     datagrams.split(arrival.bytes.clone()).filter_map(|bytes| {
         let (packet, _) = parse(datagrams, &bytes).ok()?;
         let start = bytes.start.wrapping_add(packet.header_len);
-        Some((packet, Received { datagrams, start }))
+        let packet_start = bytes.start;
+        Some((
+            packet,
+            Received {
+                datagrams,
+                packet_start,
+                start,
+            },
+        ))
     })
 }
 
@@ -158,6 +178,25 @@ impl Run {
     }
 }
 
+/// Finds the QP that a unicast packet is for.
+#[inline]
+pub(crate) fn find_qp<'a>(
+    common: &'a Common,
+    bh: &BhDisabled,
+    ends: Ends,
+    qpn: Qpn,
+) -> Option<Hold<'a, Qp>> {
+    let index = match qpn {
+        Qpn::GSI => common
+            .addresses
+            .owners(ends, bh)
+            .find_map(|it| it.port.gsi())?,
+        qpn => qpn.get(),
+    };
+    // A GSI QP does not answer to its index.
+    common.qps.get(index).filter(|qp| qp.number == qpn.get())
+}
+
 /// Takes what arrives at UDP port 4791.
 pub(crate) struct Inbound {
     common: Arc<Common>,
@@ -173,17 +212,12 @@ impl Inbound {
             return;
         };
         let ends = Ends::of(datagrams);
-        let index = match run.qpn {
-            Qpn::MULTICAST => return self.deliver_to_group(bh, datagrams, &run),
-            _ if is_multicast(ends.local) => {
-                return self.count_drop(datagrams, Counter::RxDropAddress, run.packets)
-            }
-            Qpn::GSI => (self.common.addresses.owners(ends, bh)).find_map(|it| it.port.gsi()),
-            qpn => Some(qpn.get()),
-        };
-        // A GSI QP does not answer to its index.
-        let qp = index.and_then(|index| self.common.qps.get(index));
-        match qp.filter(|qp| qp.number == run.qpn.get()) {
+        if run.qpn == Qpn::MULTICAST {
+            return self.deliver_to_group(bh, datagrams, &run);
+        } else if is_multicast(ends.local) {
+            return self.count_drop(datagrams, Counter::RxDropAddress, run.packets);
+        }
+        match find_qp(&self.common, bh, ends, run.qpn) {
             Some(qp) if run.answers => qp.run_send(bh, Some(run.arrival(datagrams))),
             Some(qp) => qp.run_receive(bh, Some(run.arrival(datagrams))),
             None => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),

@@ -130,11 +130,6 @@ impl<'a> Outbound<'a> {
         }
     }
 
-    /// Sends an acknowledgement by itself.
-    pub(crate) fn send_ack(device: &Device, wire: &Wire, bh: &BhDisabled, ack: &Ack) {
-        Outbound::new(device, wire, bh, Traffic::Responses).add_ack(ack);
-    }
-
     /// Adds an acknowledgement, behind all that has been added.
     pub(crate) fn add_ack(&mut self, ack: &Ack) {
         if let Some(peer) = self.wire.peer() {

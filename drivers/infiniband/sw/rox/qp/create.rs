@@ -3,7 +3,10 @@
 //! Creating a QP and its work queues.
 
 use super::{
-    half::Half,
+    half::{
+        Half,
+        Senders, //
+    },
     receive::Receiver,
     send::Sender,
     Qp,
@@ -22,7 +25,6 @@ use crate::{
     },
     path::Wire,
     queue::{
-        Header,
         KernelQueue,
         Posted,
         RecvHeader,
@@ -33,7 +35,6 @@ use crate::{
     },
     ring::{
         self,
-        Layout,
         Ring, //
     },
 };
@@ -65,10 +66,13 @@ use rdma::{
 };
 
 const CACHE_LINE: u32 = 64;
-const SGE_SIZE: u32 = size_of::<abi::rox_sge>() as u32;
 
 /// Checks the sizes that a user asks for, and rounds them up to what it gets.
-pub(super) fn capacity(asked: Capacity, is_user: bool) -> Result<Capacity> {
+pub(super) fn capacity(init: &Init<'_, Rox>, is_user: bool) -> Result<Capacity> {
+    let mut asked = init.capacity;
+    if init.srq.is_some() {
+        (asked.recv_wrs, asked.recv_sges) = (0, 0);
+    }
     if asked.send_wrs.max(asked.recv_wrs) > limits::QP_REQUESTS
         || asked.send_sges.max(asked.recv_sges) > limits::SGES
         || asked.inline > limits::INLINE_BYTES
@@ -77,41 +81,52 @@ pub(super) fn capacity(asked: Capacity, is_user: bool) -> Result<Capacity> {
     }
     let send_sges = asked.send_sges.max(1);
     // In a ring, inline data takes the place of the pieces, and an entry is whole cache lines.
-    let room = (asked.inline.max(send_sges.saturating_mul(SGE_SIZE))).next_multiple_of(CACHE_LINE);
+    let room =
+        (asked.inline.max(send_sges.saturating_mul(Shape::SGE_SIZE))).next_multiple_of(CACHE_LINE);
+    let own = |size| if init.srq.is_some() { 0 } else { size };
     Ok(Capacity {
         send_wrs: asked.send_wrs.next_power_of_two(),
-        recv_wrs: asked.recv_wrs.next_power_of_two(),
+        recv_wrs: own(asked.recv_wrs.next_power_of_two()),
         send_sges,
-        recv_sges: asked.recv_sges.max(1),
+        recv_sges: own(asked.recv_sges.max(1)),
         inline: if is_user { room } else { asked.inline },
     })
 }
 
-fn layout<H: Header>(start: usize, shape: Shape) -> Layout {
-    let trailer = shape.inline.max(shape.sges.saturating_mul(SGE_SIZE));
-    Layout::new(start, shape.depth, trailer.saturating_add(H::SIZE as u32))
-}
-
+/// Makes a process's send ring, and its receive ring if it has no SRQ.
 fn user_queues(
     device: &Device,
     send: Shape,
-    recv: Shape,
+    recv: Option<Shape>,
     udata: &mut Udata<'_>,
-) -> Result<(Posted<SendHeader>, Posted<RecvHeader>)> {
-    let sq = layout::<SendHeader>(0, send);
-    let rq = layout::<RecvHeader>(sq.end(), recv);
-    let memory = SharedMemory::new(rq.end())?;
+) -> Result<(Posted<SendHeader>, Option<Posted<RecvHeader>>)> {
+    let sq = send.layout::<SendHeader>(0);
+    let rq = recv.map(|recv| recv.layout::<RecvHeader>(sq.end()));
+    let memory = SharedMemory::new(rq.unwrap_or(sq).end())?;
     let response = abi::rox_create_qp_resp {
         mapping: ring::share(udata, &memory, Protection::ReadWrite)?,
         sq: sq.describe(),
-        rq: rq.describe(),
+        rq: rq.map(|rq| rq.describe()).unwrap_or_default(),
         caps: device.qp_caps,
         ..Default::default()
     };
     udata.respond(&response)?;
+    let queue = |layout, shape| UserQueue::new(Ring::new(memory.clone(), layout), shape);
+    let rq = rq.zip(recv).map(|(layout, shape)| queue(layout, shape));
     Ok((
-        Posted::User(UserQueue::new(Ring::new(memory.clone(), sq), send)?),
-        Posted::User(UserQueue::new(Ring::new(memory, rq), recv)?),
+        Posted::User(queue(sq, send)?),
+        rq.transpose()?.map(Posted::User),
+    ))
+}
+
+fn kernel_queues(
+    send: Shape,
+    recv: Option<Shape>,
+) -> Result<(Posted<SendHeader>, Option<Posted<RecvHeader>>)> {
+    let rq = recv.map(KernelQueue::new).transpose()?;
+    Ok((
+        Posted::Kernel(KernelQueue::new(send)?),
+        rq.map(Posted::Kernel),
     ))
 }
 
@@ -124,7 +139,11 @@ pub(super) fn create(
     udata: Option<&mut Udata<'_>>,
 ) -> Result<Entry<Qp>> {
     let is_user = udata.is_some();
-    if init.send_cq.0.is_user != is_user || init.recv_cq.0.is_user != is_user {
+    let srq = init.srq.map(|srq| &srq.0);
+    if init.send_cq.0.is_user != is_user
+        || init.recv_cq.0.is_user != is_user
+        || srq.is_some_and(|srq| srq.is_user != is_user)
+    {
         return Err(EINVAL);
     }
     let port = device.port(port).ok_or(EINVAL)?;
@@ -133,18 +152,21 @@ pub(super) fn create(
         depth: capacity.send_wrs,
         sges: capacity.send_sges,
         inline: capacity.inline,
+        datagrams: matches!(init.kind, Type::Ud | Type::Gsi),
     };
-    let recv = Shape {
+    let own = srq.is_none().then_some(Shape {
         depth: capacity.recv_wrs,
         sges: capacity.recv_sges,
         inline: 0,
-    };
+        datagrams: false,
+    });
     let (sq, rq) = match udata {
-        Some(udata) => user_queues(device, send, recv, udata)?,
-        None => (
-            Posted::Kernel(KernelQueue::new(send)?),
-            Posted::Kernel(KernelQueue::new(recv)?),
-        ),
+        Some(udata) => user_queues(device, send, own, udata)?,
+        None => kernel_queues(send, own)?,
+    };
+    let (rq, recv) = match srq {
+        Some(srq) => (Posted::Shared(srq.clone(), init.adopter), srq.shape),
+        None => rq.zip(own).ok_or(EINVAL)?,
     };
     let sender = Sender::new(Window::new(&sq, send)?, Wire::new(port));
     let receiver = Receiver::new(Window::new(&rq, recv)?, Wire::new(port));
@@ -158,17 +180,19 @@ pub(super) fn create(
         try_pin_init!(Qp {
             work <- Work::on(common.workqueue.clone(), runner.clone()),
             bh_work <- Work::in_bh(runner.clone()),
+            timer <- Timer::new(runner.clone()),
+            pace_timer <- Timer::new(runner.clone()),
             send_pager <- Pager::new(device, runner.clone()),
-            receive_pager <- Pager::new(device, runner.clone()),
-            timer <- Timer::new(runner),
+            receive_pager <- Pager::new(device, runner),
             send <- Half::new(new_spinlock!(sender, "rox_send_half")),
             receive <- Half::new(new_spinlock!(receiver, "rox_receive_half")),
             sq,
             rq,
             state: Atomic::new(State::Reset as u32),
-            ends <- new_spinlock!(None),
+            senders <- new_spinlock!(Senders::Nobody),
             number: if init.kind == Type::Gsi { 1 } else { index },
             kind: init.kind,
+            index,
             pd: *init.pd,
             owner: Owner::new(),
             signal_all: init.signal_all,

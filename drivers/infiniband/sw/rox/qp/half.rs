@@ -67,10 +67,18 @@ pub(crate) struct Arrival<'a> {
     pub(crate) bytes: Range<usize>,
 }
 
+/// Whose packets a QP takes.
+#[derive(Clone, Copy)]
+pub(super) enum Senders {
+    Nobody,
+    Peer(Ends),
+    Anybody,
+}
+
 /// What a half does when it is run.
 pub(crate) trait Job: Unpin {
-    /// Handles packets.
-    fn take(&mut self, qp: &Qp, bh: &BhDisabled, arrival: &Arrival<'_>);
+    /// Handles packets. If one has to wait, returns where it begins, and sees to another run.
+    fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize>;
 
     /// Does its own work, and returns whether more is left that nothing else would start.
     fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool;
@@ -82,6 +90,9 @@ pub(crate) struct Half<T> {
     job: SpinLock<T>,
     /// Somebody found the half claimed.
     wanted: Atomic<bool>,
+    /// The rest of an arrival that could not be handled yet. It comes before the backlog.
+    #[pin]
+    stalled: Backlog,
     #[pin]
     backlog: Backlog,
 }
@@ -92,12 +103,9 @@ impl<T: Job> Half<T> {
         pin_init!(Self {
             job <- job,
             wanted: Atomic::new(false),
+            stalled <- Backlog::new(),
             backlog <- Backlog::new(),
         })
-    }
-
-    pub(super) fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty()
     }
 
     /// Waits for the runner. The caller must call [`Qp::catch_up`] afterwards.
@@ -107,7 +115,7 @@ impl<T: Job> Half<T> {
 
     /// Lends the half to `borrow` if it is idle.
     #[inline]
-    pub(crate) fn try_with<R>(
+    pub(super) fn try_with<R>(
         &self,
         qp: &Qp,
         _bh: &BhDisabled,
@@ -142,14 +150,28 @@ impl<T: Job> Half<T> {
         let packets = datagrams.split(bytes.clone()).count();
         let ends = Ends::of(datagrams);
         // Strangers must not take the room that the peer's packets need.
-        let expected = *qp.ends.lock();
+        let expected = *qp.senders.lock();
         let reason = match expected {
-            None => Counter::RxDropQpState,
-            Some(expected) if expected != ends => Counter::RxDropAddress,
-            Some(_) if self.backlog.push(datagrams, bytes, BACKLOG).is_ok() => return,
-            Some(_) => Counter::RxDropBacklog,
+            Senders::Nobody => Counter::RxDropQpState,
+            Senders::Peer(expected) if expected != ends => Counter::RxDropAddress,
+            _ if self.backlog.push(datagrams, bytes, BACKLOG).is_ok() => return,
+            _ => Counter::RxDropBacklog,
         };
         (qp.device.common.addresses).count_drop(ends, reason, packets as u32);
+    }
+
+    /// Gives `job` an arrival, and returns whether part of that has to wait.
+    #[inline]
+    fn offer(&self, job: &mut T, qp: &Qp, arrival: &Arrival<'_>) -> bool {
+        let Some(start) = job.take(qp, arrival) else {
+            return false;
+        };
+        let (datagrams, rest) = (arrival.datagrams, start..arrival.bytes.end);
+        if self.stalled.push(datagrams, rest.clone(), 1).is_err() {
+            let (ends, packets) = (Ends::of(datagrams), datagrams.split(rest).count() as u32);
+            (qp.device.common.addresses).count_drop(ends, Counter::RxDropBacklog, packets);
+        }
+        true
     }
 
     /// Runs the half, or leaves the work to whoever is running it.
@@ -157,26 +179,30 @@ impl<T: Job> Half<T> {
     pub(super) fn run(&self, qp: &Qp, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
         let mut budget = Budget::FULL;
         let mut claim = None;
+        let mut stalled = false;
         if let Some(arrival) = arrival {
             claim = self.job.try_lock();
             match &mut claim {
-                Some(job) if self.backlog.is_empty() => job.take(qp, bh, &arrival),
+                Some(job) if self.backlog.is_empty() && self.stalled.is_empty() => {
+                    stalled = self.offer(job, qp, &arrival)
+                }
                 _ => self.enqueue(qp, arrival),
             }
         }
 
         while let Some(mut job) = claim.take().or_else(|| self.claim_or_leave_note()) {
             let mut unfinished = false;
-            while let Some(datagrams) = self.backlog.pop() {
+            while !stalled && !unfinished {
+                let Some(datagrams) = self.stalled.pop().or_else(|| self.backlog.pop()) else {
+                    break;
+                };
                 let bytes = datagrams.bytes();
                 budget.spend(bytes.len() as u32);
                 let datagrams = &datagrams;
-                job.take(qp, bh, &Arrival { datagrams, bytes });
-                if budget.is_spent() {
-                    unfinished = true;
-                    break;
-                }
+                stalled = self.offer(&mut job, qp, &Arrival { datagrams, bytes });
+                unfinished = budget.is_spent();
             }
+            stalled = false;
             unfinished |= job.advance(qp, bh, &mut budget);
             if !self.release(job) && !unfinished {
                 return;

@@ -3,6 +3,7 @@
 //! A QP's attributes, and the transitions between its states.
 
 use super::{
+    half::Senders,
     receive::Receiver,
     send::{
         Sender,
@@ -26,19 +27,21 @@ use rdma::{
     qp::{
         Attributes,
         Changes,
-        State,
-        Type, //
+        State, //
     },
 };
 use roce::{
     requester,
-    responder,
+    responder::{
+        self,
+        Resource,
+        Rights, //
+    },
     AckTimeout,
     Mtu,
     Psn,
-    Requester,
-    Responder,
-    RnrTimer, //
+    RnrTimer,
+    Service, //
 };
 
 /// The largest `retry_cnt` and `rnr_retry`.
@@ -55,13 +58,25 @@ pub(super) struct Control {
 /// Attributes that have been checked, in the form that the halves need.
 struct Plan<'a> {
     port: &'a Port,
-    /// An RC QP has these from RTR on.
+    /// A QP has these from RTR on, until it fails.
     transport: Option<(requester::Config, responder::Config)>,
+    /// Room for a new `max_dest_rd_atomic`.
+    resources: Option<KVec<Resource>>,
+}
+
+fn rights(access: Access) -> Rights {
+    Rights {
+        write: access.contains(Access::REMOTE_WRITE),
+        read: access.contains(Access::REMOTE_READ),
+        atomic: access.contains(Access::REMOTE_ATOMIC),
+        flush_global: access.contains(Access::FLUSH_GLOBAL),
+        flush_persistent: access.contains(Access::FLUSH_PERSISTENT),
+    }
 }
 
 impl<'a> Plan<'a> {
-    fn new(qp: &'a Qp, new: &Attributes) -> Result<Self> {
-        if matches!(new.state, State::Sqd | State::Sqe) || !QP_ACCESS.contains(new.access) {
+    fn new(qp: &'a Qp, old: &Attributes, new: &Attributes) -> Result<Self> {
+        if !QP_ACCESS.contains(new.access) {
             return Err(EOPNOTSUPP);
         }
         if new.pkey_index != 0
@@ -71,55 +86,81 @@ impl<'a> Plan<'a> {
             return Err(EINVAL);
         }
         let min_rnr_timer = RnrTimer::new(new.min_rnr_timer).ok_or(EINVAL)?;
-        let remote_write = new.access.contains(Access::REMOTE_WRITE);
 
         let mut transport = None;
-        if qp.kind == Type::Rc && matches!(new.state, State::Rtr | State::Rts) {
-            let mtu = Mtu::from_code(new.path_mtu).ok_or(EINVAL)?;
+        if matches!(new.state, State::Rtr | State::Rts | State::Sqd) {
+            let service = qp.service();
+            let mtu = match service {
+                // Each datagram is held to its port's MTU at the time.
+                Service::Ud => Mtu::MAX,
+                _ => Mtu::from_code(new.path_mtu).ok_or(EINVAL)?,
+            };
             let requester = requester::Config {
-                service: roce::Service::Rc,
+                service,
                 psn: Psn::new(new.sq_psn),
                 mtu,
                 timeout: AckTimeout::new(new.timeout).ok_or(EINVAL)?,
                 retry_count: new.retry_count,
                 rnr_retry: new.rnr_retry,
-                max_rd_atomic: 0,
+                max_rd_atomic: new.max_rd_atomic,
                 window: PSN_WINDOW,
             };
             let responder = responder::Config {
-                service: roce::Service::Rc,
+                service,
                 psn: Psn::new(new.rq_psn),
                 mtu,
                 min_rnr_timer,
-                rights: responder::Rights {
-                    write: remote_write,
-                    ..Default::default()
-                },
+                rights: rights(new.access),
             };
             transport = Some((requester, responder));
         }
+        let depth = new.max_dest_rd_atomic.into();
+        let resources = (new.max_dest_rd_atomic != old.max_dest_rd_atomic)
+            .then(|| KVec::from_elem(Resource::default(), depth, GFP_KERNEL_ACCOUNT));
         Ok(Self {
             port: qp.device.port(new.port).ok_or(EINVAL)?,
             transport,
+            resources: resources.transpose()?,
         })
     }
 
-    fn carry_out(&self, qp: &Qp, state: State, sender: &mut Sender, receiver: &mut Receiver) {
+    fn carry_out(self, qp: &Qp, new: &Attributes, sender: &mut Sender, receiver: &mut Receiver) {
+        let old = qp.state();
         // First, so that no post comes in behind a reset.
-        qp.set_state(state);
-        if state == State::Reset {
-            sender.window.discard(&qp.sq);
-            sender.requester = Requester::new(sender.window.oldest());
-            receiver.window.discard(&qp.rq);
-            receiver.responder = Responder::new(KVec::new());
-            qp.send_pager.reset();
-            qp.receive_pager.reset();
+        qp.set_state(new.state);
+        if new.state == State::Reset {
+            sender.reset(qp);
+            receiver.reset(qp);
         }
-        if let Some((requester, responder)) = self.transport {
-            receiver.responder.configure(responder);
-            if state == State::Rts {
-                sender.requester.start(requester);
-            }
+        (sender.qkey, receiver.qkey) = (new.qkey, new.qkey);
+        if old != new.state {
+            sender.notify_drained = new.state == State::Sqd && new.notify_drained;
+        }
+        if let Some(resources) = self.resources {
+            receiver.responder.set_resources(resources);
+        }
+        let Some((requester, responder)) = self.transport else {
+            return;
+        };
+        receiver.responder.configure(responder);
+        match old {
+            State::Rtr if new.state == State::Rts => sender.requester.start(requester),
+            State::Sqd => sender.requester.reconfigure(requester),
+            State::Sqe => sender.requester.recover(),
+            _ => {}
+        }
+        sender.requester.set_draining(new.state == State::Sqd);
+    }
+}
+
+/// Completes what was posted in SQE, which would otherwise be sent after it.
+fn finish_flushing(qp: &Qp) {
+    const STEP: u32 = 256;
+
+    // The bound is for a user who goes on posting.
+    for _ in 0..=limits::QP_REQUESTS / STEP {
+        if !bh::without(|bh| qp.send.lock(bh).flush(qp, STEP)) {
+            return;
         }
     }
 }
@@ -135,6 +176,30 @@ impl Control {
         }
     }
 
+    pub(super) fn port(&self) -> u32 {
+        self.attributes.port
+    }
+
+    /// Returns the connection that the QP will have with these attributes.
+    fn connect(
+        &self,
+        qp: &Qp,
+        port: &Port,
+        new: &Attributes,
+        changes: &Changes<'_>,
+    ) -> Result<Option<Arc<Connection>>> {
+        match (changes.source_gid(), &self.connection) {
+            _ if new.state == State::Reset => Ok(None),
+            (Some(gid), _) => Connection::open(qp, new, gid).map(Some),
+            (None, None) if new.state == State::Rtr && qp.service() == Service::Ud => {
+                Connection::for_datagrams(qp, port).map(Some)
+            }
+            // In SQD a connection can move to another port, but only to an address of that port.
+            (None, Some(_)) if new.port != self.attributes.port => Err(EINVAL),
+            (None, connection) => Ok(connection.clone()),
+        }
+    }
+
     /// Makes all of the changes, or none.
     pub(super) fn modify(&mut self, qp: &Qp, changes: &Changes<'_>) -> Result {
         self.attributes.state = qp.state();
@@ -142,14 +207,11 @@ impl Control {
         if new.state == State::Reset {
             new = Self::new(new.port).attributes;
         }
-        let plan = Plan::new(qp, &new)?;
-        let connection = match changes.source_gid() {
-            Some(gid) => Some(Connection::open(qp, &new, gid)?),
-            None => self
-                .connection
-                .clone()
-                .filter(|_| new.state != State::Reset),
-        };
+        let plan = Plan::new(qp, &self.attributes, &new)?;
+        let connection = self.connect(qp, plan.port, &new, changes)?;
+        if (self.attributes.state, new.state) == (State::Sqe, State::Rts) {
+            finish_flushing(qp);
+        }
 
         bh::without(|bh| {
             let mut sender = qp.send.lock(bh);
@@ -160,8 +222,11 @@ impl Control {
             if allowed {
                 sender.wire.attach(plan.port, connection.clone());
                 receiver.wire.attach(plan.port, connection.clone());
-                *qp.ends.lock() = connection.as_ref().and_then(|it| it.ends());
-                plan.carry_out(qp, new.state, &mut sender, &mut receiver);
+                *qp.senders.lock() = match &connection {
+                    Some(connection) => connection.ends().map_or(Senders::Anybody, Senders::Peer),
+                    None => Senders::Nobody,
+                };
+                plan.carry_out(qp, &new, &mut sender, &mut receiver);
             }
             drop((receiver, sender));
             qp.catch_up(bh);
@@ -175,13 +240,17 @@ impl Control {
     pub(super) fn query(&self, qp: &Qp) -> Attributes {
         let mut attributes = self.attributes;
         attributes.state = qp.state();
-        if self.connection.is_some() {
-            bh::without(|bh| {
-                attributes.sq_psn = qp.send.lock(bh).requester.next_psn().get();
-                attributes.rq_psn = qp.receive.lock(bh).responder.expected_psn().get();
-                qp.catch_up(bh);
-            });
+        if self.connection.is_none() {
+            return attributes;
         }
+        bh::without(|bh| {
+            let sender = qp.send.lock(bh);
+            attributes.sq_psn = sender.requester.next_psn().get();
+            attributes.draining = attributes.state == State::Sqd && !sender.requester.is_drained();
+            drop(sender);
+            attributes.rq_psn = qp.receive.lock(bh).responder.expected_psn().get();
+            qp.catch_up(bh);
+        });
         attributes
     }
 }

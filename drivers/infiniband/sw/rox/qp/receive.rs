@@ -2,30 +2,39 @@
 
 //! The receive half: the responder, between either path and memory.
 
+mod datagram;
+mod queue;
+
+use self::{
+    datagram::WithGrh,
+    queue::Queue, //
+};
 use super::{
     half::{
         Arrival,
         Budget,
         Job, //
     },
+    send::Halt,
     Qp, //
 };
 use crate::{
-    abi,
     memory::{
-        self,
         Buffer,
         Cursor,
+        Fault,
+        Pager,
         Payload, //
     },
     path::{
         self,
         Ends,
         Outbound,
-        Unreadable,
+        Traffic,
         Wire, //
     },
     queue::{
+        Posted,
         RecvHeader,
         Window, //
     },
@@ -34,140 +43,112 @@ use crate::{
 use kernel::prelude::*;
 use rdma::{
     bh::BhDisabled,
+    cq::Network,
     mr::Access,
     qp::{
         Event,
-        State, //
+        State,
+        Type, //
     },
-    wr::Sge, //
 };
 use roce::{
-    responder::{
-        Completion,
-        Kind,
-        ReceiveQueue,
-        Resource,
-        Right,
-        Sink,
-        Target, //
+    requester::ACK_INTERVAL,
+    responder::Resource,
+    wire::{
+        Body,
+        Grh, //
     },
-    wire::Body,
     Ack,
     AsyncEvent,
     Burst,
+    Deth,
     Pkey,
-    PlaceError,
-    Responder,
-    Reth,
-    Status, //
+    Response, //
 };
 
+/// The size of every management datagram.
+const MAD_LEN: u32 = 256;
+
+type Responder = roce::Responder<KVec<Resource>>;
+
+/// A burst that has reached its QP.
+pub(super) struct Delivery<'a> {
+    pub(super) ends: Ends,
+    pub(super) pkey: Pkey,
+    pub(super) burst: &'a Burst,
+    pub(super) datagram: Option<(Grh, Deth)>,
+    /// That of the half whose runner brings it.
+    pub(super) pager: &'a Pager,
+}
+
 pub(crate) struct Receiver {
-    pub(super) responder: Responder<KVec<Resource>>,
-    pub(super) window: Window<RecvHeader>,
-    pub(crate) wire: Wire,
+    pub(super) responder: Responder,
+    window: Window<RecvHeader>,
+    pub(super) wire: Wire,
+    pub(super) qkey: u32,
+    /// The latest request came by the same-device path, and its sender fetches the answers.
+    pub(super) is_fetched_from: bool,
+    /// A request waits for the responses before it to be sent.
+    crowded: bool,
+    /// The user has been told that the QP will take no more from its SRQ.
+    left_srq: bool,
 }
 
-/// The receive queue and the QP's memory as the responder sees them, with a burst's payload.
-struct Queue<'a, P> {
-    qp: &'a Qp,
-    wire: &'a Wire,
-    window: &'a mut Window<RecvHeader>,
-    payload: P,
+fn event(event: AsyncEvent) -> Event {
+    match event {
+        AsyncEvent::Fatal => Event::Fatal,
+        AsyncEvent::InvalidRequest => Event::RequestError,
+        AsyncEvent::AccessError => Event::AccessError,
+    }
 }
 
-impl<P> Queue<'_, P> {
-    fn count_error(&self, status: Status) {
-        let port = &self.wire.port;
-        port.count(Counter::RespCqeError, 1);
-        match status {
-            Status::Flushed => port.count(Counter::RespCqeFlushError, 1),
-            Status::LocalLength => port.count(Counter::RespLocalLengthError, 1),
-            _ => {}
+/// The responses and the ACK that a responder owes.
+pub(super) struct Answers<'a> {
+    responder: &'a mut Responder,
+    queue: Queue<'a, ()>,
+}
+
+impl Answers<'_> {
+    #[inline]
+    pub(super) fn are_owed(&mut self) -> bool {
+        self.responder.peek(1).is_some()
+    }
+
+    /// Has `send` send the next response. Returns false if the rest must wait for the pager.
+    #[inline]
+    pub(super) fn send_next(
+        &mut self,
+        budget: &mut Budget,
+        send: impl FnOnce(&Response, &mut Cursor<'_>) -> Result<(), Halt>,
+    ) -> bool {
+        let Some(answer) = self.responder.peek(ACK_INTERVAL) else {
+            return true;
+        };
+        let (source, length) = ([queue::range(&answer.source)], answer.source.length);
+        budget.spend(length);
+        let keys = self.queue.keys();
+        let mut payload = Cursor::new(Buffer::Keyed(&source), keys, Access::REMOTE_READ, 0, length);
+        let result = send(&answer.response, &mut payload);
+        drop(payload);
+
+        let Err(Halt { sent, fault }) = result else {
+            self.responder.sent(&answer);
+            return true;
+        };
+        if let Some(part) = (sent != 0).then(|| self.responder.peek(sent)).flatten() {
+            self.responder.sent(&part);
         }
-    }
-}
-
-impl<P> ReceiveQueue for Queue<'_, P> {
-    #[inline]
-    fn take_receive(&mut self) -> Option<Result<u32, Status>> {
-        let entry = self.window.fetch(&self.qp.rq)?;
-        Some(entry.fault.map_or(Ok(entry.length), Err))
-    }
-
-    #[inline]
-    fn complete(&mut self, completion: &Completion) {
-        let qp = self.qp;
-        let Some(request) = self.window.retire(&qp.rq) else {
-            return;
-        };
-        if completion.status != Status::Success {
-            self.count_error(completion.status);
+        if let (Fault::Denied, Some(rest)) = (fault, self.responder.peek(1)) {
+            let cause = self.responder.fault(&mut self.queue, &rest);
+            self.queue.qp.fail(cause.map(event));
         }
-        let opcode = match (completion.kind, completion.immediate) {
-            (Kind::Send, None) => abi::ROX_CQE_RECV,
-            (Kind::Send, Some(_)) => abi::ROX_CQE_RECV_IMM,
-            (Kind::Write, _) => abi::ROX_CQE_RECV_WRITE_IMM,
-        };
-        let cqe = abi::rox_cqe {
-            wr_id: request.wr_id,
-            opcode: opcode as u8,
-            status: completion.status as u8,
-            byte_len: completion.byte_len,
-            ex: completion.immediate.map_or(0, u32::from_ne_bytes),
-            ..Default::default()
-        };
-        let solicited = completion.solicited;
-        qp.complete(&qp.recv_cq, self.wire, cqe, request.token, solicited);
+        fault == Fault::Denied
     }
 
+    /// Takes the one ACK or NAK for the bursts since the last, once no response is owed.
     #[inline]
-    fn count(&mut self, event: roce::Event, amount: u32) {
-        self.wire.port.count(event.into(), amount);
-    }
-}
-
-impl<P: Payload> Sink for Queue<'_, &mut P> {
-    #[inline]
-    fn atomic(&mut self, _reth: &Reth, _atomic: roce::Atomic) -> Result<u64, PlaceError> {
-        Err(PlaceError::Device)
-    }
-
-    fn invalidate(&mut self, _rkey: u32) -> Result<(), PlaceError> {
-        Err(PlaceError::Destination)
-    }
-
-    fn check(&mut self, reth: &Reth, right: Right) -> bool {
-        let range = Sge {
-            addr: reth.address,
-            length: reth.length,
-            lkey: reth.rkey,
-        };
-        let keys = self.qp.keys(&self.qp.receive_pager, self.wire);
-        right == Right::Write && keys.allow(&range, Access::REMOTE_WRITE)
-    }
-
-    #[inline]
-    fn place(&mut self, from: u32, length: u32, target: Target) -> Result<(), PlaceError> {
-        let range;
-        let (buffer, access, offset) = match target {
-            Target::Receive { offset } => {
-                let entry = self.window.get(self.window.oldest());
-                let buffer = entry.ok_or(PlaceError::Device)?.buffer(&self.qp.rq);
-                (buffer, Access::LOCAL_WRITE, offset)
-            }
-            Target::Memory { address, rkey } => {
-                range = [Sge {
-                    addr: address,
-                    length,
-                    lkey: rkey,
-                }];
-                (Buffer::Keyed(&range), Access::REMOTE_WRITE, 0)
-            }
-        };
-        let keys = self.qp.keys(&self.qp.receive_pager, self.wire);
-        let destination = Cursor::new(buffer, keys, access, offset, length);
-        memory::copy(destination, self.payload, from)
+    pub(super) fn take_ack(&mut self) -> Option<Ack> {
+        self.responder.take_ack()
     }
 }
 
@@ -177,86 +158,205 @@ impl Receiver {
             responder: Responder::new(KVec::new()),
             window,
             wire,
+            qkey: 0,
+            is_fetched_from: false,
+            crowded: false,
+            left_srq: false,
         }
+    }
+
+    /// Forgets every request, and all that the responder knew.
+    pub(super) fn reset(&mut self, qp: &Qp) {
+        qp.receive_pager.reset();
+        self.window.discard(&qp.rq);
+        self.responder = Responder::new(KVec::new());
+        self.left_srq = false;
     }
 
     #[inline]
     fn split<'a, P>(
         &'a mut self,
         qp: &'a Qp,
+        pager: &'a Pager,
         payload: P,
-    ) -> (&'a mut Responder<KVec<Resource>>, Queue<'a, P>) {
+    ) -> (&'a mut Responder, Queue<'a, P>) {
         let queue = Queue {
             qp,
             wire: &self.wire,
             window: &mut self.window,
+            pager,
             payload,
+            origin: None,
         };
         (&mut self.responder, queue)
     }
 
-    /// Checks, counts and executes a burst, whichever path it came by.
     #[inline]
-    pub(crate) fn execute(
-        &mut self,
-        qp: &Qp,
-        ends: Ends,
-        pkey: Pkey,
-        burst: &Burst,
-        payload: &mut impl Payload,
-    ) -> Result<(), Unreadable> {
-        let state = qp.state();
-        let ready = matches!(state, State::Rtr | State::Rts);
-        if !(self.wire).admit(qp, ready, ends, pkey, burst.packet_count()) {
-            return Ok(());
-        }
-        self.wire.count_received(burst.packet_count(), burst.length);
-
-        let (responder, mut queue) = self.split(qp, payload);
-        let outcome = responder.receive(&mut queue, burst);
-        if outcome.first_request && state == State::Rtr {
-            qp.events.raise(Event::Established);
-        }
-        if responder.is_failed() {
-            qp.fail(outcome.event.map(|event| match event {
-                AsyncEvent::Fatal => Event::Fatal,
-                AsyncEvent::InvalidRequest => Event::RequestError,
-                AsyncEvent::AccessError => Event::AccessError,
-            }));
-        }
-        if outcome.source_fault {
-            return Err(Unreadable { sent: 0 });
-        }
-        Ok(())
+    pub(super) fn answers<'a>(
+        &'a mut self,
+        qp: &'a Qp,
+        pager: &'a Pager,
+    ) -> (Answers<'a>, &'a Wire) {
+        let (responder, queue) = self.split(qp, pager, ());
+        let wire = queue.wire;
+        (Answers { responder, queue }, wire)
     }
 
-    /// Takes the one answer to the bursts since the last call, if they need any.
+    /// Decides whether the QP takes a datagram, and counts it if not.
+    fn admit_datagram(
+        &self,
+        qp: &Qp,
+        ready: bool,
+        delivery: &Delivery<'_>,
+        deth: Deth,
+    ) -> Option<Network> {
+        let ends = delivery.ends;
+        let vlan = self.wire.admit_datagram(qp, ready, ends, delivery.pkey)?;
+        let reason = if deth.qkey != self.qkey {
+            Counter::RxDropQkey
+        } else if qp.kind == Type::Gsi && delivery.burst.length != MAD_LEN {
+            // One that overflowed its receive would fail the QP, and all connecting with it.
+            Counter::RxDropMalformed
+        } else {
+            let is_ipv4 = ends.local.to_ipv4_mapped().is_some();
+            return Some(Network { is_ipv4, vlan });
+        };
+        self.wire.port.count(reason, 1);
+        None
+    }
+
+    /// Checks, counts and executes a burst, whichever path it came by.
     #[inline]
-    pub(crate) fn take_ack(&mut self) -> Option<Ack> {
-        self.responder.take_ack()
+    pub(super) fn execute(
+        &mut self,
+        qp: &Qp,
+        delivery: &Delivery<'_>,
+        payload: &mut impl Payload,
+    ) -> Result<(), Halt> {
+        let Delivery {
+            ends,
+            pkey,
+            burst,
+            pager,
+            ..
+        } = *delivery;
+        let (state, packets) = (qp.state(), burst.packet_count());
+        let ready = matches!(state, State::Rtr | State::Rts | State::Sqd | State::Sqe);
+        if burst.service != qp.service() {
+            (qp.device.common.addresses).count_drop(ends, Counter::RxDropOpcode, packets);
+            return Ok(());
+        }
+
+        let outcome = if let Some((grh, deth)) = &delivery.datagram {
+            let Some(network) = self.admit_datagram(qp, ready, delivery, *deth) else {
+                return Ok(());
+            };
+            let mut payload = WithGrh::new(grh, *deth, burst, payload);
+            let (responder, mut queue) = self.split(qp, pager, &mut payload);
+            queue.origin = Some((deth.source.get(), network));
+            responder.receive(&mut queue, burst)
+        } else if self.wire.admit(qp, ready, ends, pkey, packets) {
+            let (responder, mut queue) = self.split(qp, pager, payload);
+            let outcome = responder.receive(&mut queue, burst);
+            if outcome.first_request && state == State::Rtr {
+                qp.events.raise(Event::Established);
+            }
+            outcome
+        } else {
+            return Ok(());
+        };
+
+        if self.responder.is_failed() {
+            qp.fail(outcome.event.map(event));
+        }
+        let halt = |sent, fault| Err(Halt { sent, fault });
+        let result = match outcome.stalled {
+            Some(sent) => halt(sent, Fault::Later),
+            None if outcome.source_fault => halt(0, Fault::Denied),
+            None => Ok(()),
+        };
+        let (packets, bytes) = Halt::progress(&result, burst);
+        self.wire.count_received(packets, bytes);
+        result
+    }
+
+    /// Sends what the responder owes by UDP, and returns whether it must be run again.
+    #[inline]
+    fn answer(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
+        let (mut answers, wire) = self.answers(qp, &qp.receive_pager);
+        let mut udp = Outbound::new(&qp.device, wire, bh, Traffic::Responses);
+        let mut may_stop = false;
+        while answers.are_owed() {
+            // A flood of requests can use up the budget, so one response is sent in any case.
+            if core::mem::replace(&mut may_stop, true) && budget.is_spent() {
+                return true;
+            }
+            if wire.is_full(Traffic::Responses) {
+                qp.pace();
+                return false;
+            }
+            let sent = answers.send_next(budget, |response, payload| {
+                (udp.send_response(response, payload)).map_err(|it| Halt::of(it, payload))
+            });
+            if !sent {
+                return false;
+            }
+        }
+        if let Some(ack) = answers.take_ack() {
+            udp.add_ack(&ack);
+        }
+        drop(udp);
+        core::mem::take(&mut self.crowded)
+    }
+
+    /// Completes the receives of a QP in ERR, and returns whether more may remain.
+    fn flush(&mut self, qp: &Qp, budget: &mut Budget) -> bool {
+        let (responder, mut queue) = self.split(qp, &qp.receive_pager, ());
+        let unfinished = responder.flush(&mut queue, budget.take_steps());
+        if !unfinished
+            && matches!(qp.rq, Posted::Shared(..))
+            && !core::mem::replace(&mut self.left_srq, true)
+        {
+            qp.events.raise(Event::LastRequest);
+        }
+        unfinished
     }
 }
 
 impl Job for Receiver {
-    fn take(&mut self, qp: &Qp, bh: &BhDisabled, arrival: &Arrival<'_>) {
+    fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize> {
         let ends = Ends::of(arrival.datagrams);
-        for (packet, mut payload) in path::packets(arrival) {
-            if let Body::Request(burst) = &packet.body {
-                // The ICRC has read these bytes already. If they fail now, they never arrived.
-                let _ = self.execute(qp, ends, packet.pkey, burst, &mut payload);
-            }
-        }
-        if let Some(ack) = self.take_ack() {
-            Outbound::send_ack(&qp.device, &self.wire, bh, &ack);
-        }
+        let stalled = path::packets(arrival).find_map(|(packet, mut payload)| {
+            let (burst, datagram) = match &packet.body {
+                Body::Request(burst) => (burst, None),
+                Body::Datagram(burst, deth) => (
+                    burst,
+                    Some((Grh::parse(arrival.datagrams.ip_header())?, *deth)),
+                ),
+                Body::Ack(_) | Body::Response(_) => return None,
+            };
+            let delivery = Delivery {
+                ends,
+                pkey: packet.pkey,
+                burst,
+                datagram,
+                pager: &qp.receive_pager,
+            };
+            // The ICRC has read these bytes already. If they fail now, they never arrived.
+            let halt = self.execute(qp, &delivery, &mut payload).err()?;
+            (halt.fault == Fault::Later).then(|| payload.packet_start())
+        });
+        self.is_fetched_from &= self.wire.ends() != Some(ends);
+        self.crowded = stalled.is_some() && self.responder.peek(1).is_some();
+        stalled
     }
 
-    fn advance(&mut self, qp: &Qp, _bh: &BhDisabled, budget: &mut Budget) -> bool {
-        if qp.state() != State::Error {
-            return false;
+    fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
+        let failed = qp.state() == State::Error;
+        if failed {
+            self.responder.fail();
         }
-        let (responder, mut queue) = self.split(qp, ());
-        responder.fail();
-        responder.flush(&mut queue, budget.take_steps())
+        let unanswered = !self.is_fetched_from && self.answer(qp, bh, budget);
+        (failed && self.flush(qp, budget)) || unanswered
     }
 }

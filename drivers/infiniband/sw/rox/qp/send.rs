@@ -2,6 +2,12 @@
 
 //! The send half: the requester, between the send queue and either path.
 
+mod queue;
+mod run;
+
+pub(super) use self::queue::Queue;
+
+use self::run::Run;
 use super::{
     half::{
         Arrival,
@@ -11,148 +17,92 @@ use super::{
     Qp, //
 };
 use crate::{
-    abi,
     memory::{
-        Buffer,
-        Cursor, //
+        Fault,
+        Payload, //
     },
     path::{
         self,
-        Direct,
         Ends,
         Outbound,
         Traffic,
         Wire, //
     },
     queue::{
-        Entry,
         SendHeader,
         Window, //
     },
-    telemetry::Counter, //
 };
 use rdma::{
     bh::BhDisabled,
-    mr::Access,
-    qp::State,
-    time, //
+    qp::{
+        Event,
+        State,
+        Type, //
+    },
 };
 use roce::{
     requester::{
-        Egress,
-        Request,
-        SendQueue,
-        Wake,
-        ACK_INTERVAL, //
+        Deferred,
+        Wake, //
     },
     wire::Body,
-    Event,
-    Requester,
-    Status, //
+    Burst,
+    Requester, //
 };
 
 /// The most packets that a QP has unacknowledged.
 pub(super) const PSN_WINDOW: u32 = 256;
 
+/// Packets stopped at memory that could not be reached.
+pub(super) struct Halt {
+    /// How many had gone before that.
+    pub(super) sent: u32,
+    pub(super) fault: Fault,
+}
+
+impl Halt {
+    pub(super) fn of(unreadable: path::Unreadable, payload: &impl Payload) -> Self {
+        Self {
+            sent: unreadable.sent,
+            fault: payload.fault(),
+        }
+    }
+
+    /// Returns how many packets and bytes of `burst` got through, with this result.
+    #[inline]
+    pub(super) fn progress(result: &Result<(), Self>, burst: &Burst) -> (u32, u32) {
+        match result {
+            Ok(()) => (burst.packet_count(), burst.length),
+            Err(halt) => (halt.sent, burst.mtu.span(halt.sent)),
+        }
+    }
+}
+
+/// Why a half stopped with work left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pause {
+    /// It must be run again.
+    Budget,
+    /// A pager will do that.
+    Pager,
+    /// The pace timer will.
+    Pace,
+}
+
 pub(crate) struct Sender {
     pub(super) requester: Requester,
     pub(super) window: Window<SendHeader>,
     pub(super) wire: Wire,
+    pub(super) qkey: u32,
+    /// The user waits for the event that says that the queue has drained.
+    pub(super) notify_drained: bool,
+    /// The peer, on the same device, has responses for us to fetch.
+    pub(super) fetching: bool,
+    /// A response waits for the pager, so it is not the peer that is slow.
+    stalled: bool,
     /// When the QP's timer was last set for.
     timer_ns: u64,
-}
-
-/// The send queue as the requester sees it.
-struct Queue<'a> {
-    qp: &'a Qp,
-    wire: &'a Wire,
-    window: &'a mut Window<SendHeader>,
-    /// What the clock last read.
-    now_ns: u64,
-}
-
-fn describe(entry: &Entry<SendHeader>) -> Result<Request, Status> {
-    if let Some(status) = entry.fault {
-        return Err(status);
-    }
-    Ok(Request {
-        verb: entry.header.verb.ok_or(Status::LocalQpOperation)?,
-        length: entry.length,
-        immediate: entry.header.immediate,
-        solicited: entry.header.solicited,
-        fence: false,
-    })
-}
-
-impl Queue<'_> {
-    fn count_error(&self, status: Status) {
-        let port = &self.wire.port;
-        port.count(Counter::ReqCqeError, 1);
-        let cause = match status {
-            Status::Flushed => Counter::ReqCqeFlushError,
-            Status::RemoteAccess => Counter::ReqRemoteAccessErrors,
-            Status::RemoteInvalidRequest => Counter::ReqRemoteInvalidRequest,
-            Status::RetryExceeded => Counter::ReqTransportRetriesExceeded,
-            Status::RnrRetryExceeded => Counter::ReqRnrRetriesExceeded,
-            _ => return,
-        };
-        port.count(cause, 1);
-    }
-}
-
-impl SendQueue for Queue<'_> {
-    #[inline]
-    fn request(&mut self, index: u32) -> Option<Result<Request, Status>> {
-        if let Some(entry) = self.window.get(index) {
-            return Some(describe(entry));
-        }
-        let qp = self.qp;
-        let keys = qp.keys(&qp.send_pager, self.wire);
-        let entry = self.window.fetch(&qp.sq)?;
-        if !qp.may_post(&entry.header) {
-            entry.fault = Some(Status::LocalQpOperation);
-        } else if entry.length <= roce::MAX_MESSAGE
-            && !entry.buffer(&qp.sq).allows(keys, Access::default())
-        {
-            // Found now, so that no part of the message leaves.
-            entry.fault = Some(Status::LocalProtection);
-        }
-        Some(describe(entry))
-    }
-
-    #[inline]
-    fn complete(&mut self, status: Status) {
-        let qp = self.qp;
-        let Some(request) = self.window.retire(&qp.sq) else {
-            return;
-        };
-        if status != Status::Success {
-            self.count_error(status);
-        } else if !request.header.signaled && !qp.signal_all {
-            return;
-        }
-        let cqe = abi::rox_cqe {
-            wr_id: request.wr_id,
-            opcode: request.header.cqe_opcode() as u8,
-            status: status as u8,
-            byte_len: request.length,
-            ..Default::default()
-        };
-        qp.complete(&qp.send_cq, self.wire, cqe, request.token, false);
-    }
-
-    fn count(&mut self, event: Event, amount: u32) {
-        self.wire.port.count(event.into(), amount);
-    }
-
-    fn now(&mut self) -> u64 {
-        self.now_ns = time::monotonic_ns();
-        self.now_ns
-    }
-
-    fn egress(&mut self) -> Egress {
-        self.wire.egress()
-    }
 }
 
 impl Sender {
@@ -161,60 +111,53 @@ impl Sender {
             requester: Requester::new(window.oldest()),
             window,
             wire,
+            qkey: 0,
+            notify_drained: false,
+            fetching: false,
+            stalled: false,
             timer_ns: 0,
         }
     }
 
+    /// Forgets every request, and all that the requester knew.
+    pub(super) fn reset(&mut self, qp: &Qp) {
+        qp.send_pager.reset();
+        self.window.discard(&qp.sq);
+        self.requester = Requester::new(self.window.oldest());
+        (self.fetching, self.stalled) = (false, false);
+    }
+
     #[inline]
-    fn split<'a>(&'a mut self, qp: &'a Qp) -> (&'a mut Requester, Queue<'a>) {
-        let queue = Queue {
-            qp,
-            wire: &self.wire,
-            window: &mut self.window,
-            now_ns: 0,
-        };
+    fn split<'a>(&'a mut self, qp: &'a Qp) -> (&'a mut Requester, Queue<'a, ()>) {
+        let queue = Queue::new(qp, &self.wire, &mut self.window);
         (&mut self.requester, queue)
     }
 
-    /// Sends what the requester offers, and returns whether it stopped before that ran out.
+    /// Sends what it can, and returns whether it must be run again.
+    #[inline]
     fn transmit(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
-        let (requester, mut queue) = self.split(qp);
-        let wire = queue.wire;
-        let mut udp = Outbound::new(&qp.device, wire, bh, Traffic::Requests);
-
-        while let Some(transmit) = requester.peek(&mut queue, ACK_INTERVAL) {
-            // A completion that overflowed its CQ can have failed the QP meanwhile.
-            if budget.is_spent() || qp.state() == State::Error {
-                return true;
-            }
-            let burst = &transmit.burst;
-            budget.spend(burst.length);
-
-            let entry = queue.window.get(transmit.index);
-            let buffer = entry.map_or(Buffer::EMPTY, |entry| entry.buffer(&qp.sq));
-            let (keys, access) = (qp.keys(&qp.send_pager, wire), Access::default());
-            let mut payload = Cursor::new(buffer, keys, access, transmit.offset, burst.length);
-            let answer = match path::send_direct(qp, wire, bh, burst, &mut payload) {
-                Direct::Done(answer) => answer,
-                Direct::NotTaken => udp.send_burst(burst, &mut payload).map(|()| None),
-                Direct::Busy => {
-                    budget.take_steps();
-                    return true;
-                }
-            };
-            drop(payload);
-
-            match answer {
-                Ok(ack) => {
-                    requester.sent(&mut queue, &transmit);
-                    if let Some(ack) = ack {
-                        requester.acknowledge(&mut queue, &ack);
-                    }
-                }
-                Err(path::Unreadable { .. }) => requester.fault(&transmit, Status::LocalProtection),
-            }
+        let pause = Run {
+            qp,
+            bh,
+            requester: &mut self.requester,
+            queue: Queue::new(qp, &self.wire, &mut self.window),
+            udp: Outbound::new(&qp.device, &self.wire, bh, Traffic::Requests),
+            qkey: self.qkey,
+            fetching: &mut self.fetching,
         }
-        false
+        .transmit(budget)
+        .err();
+        if pause == Some(Pause::Pace) {
+            qp.pace();
+        }
+        let waits_for_peer = !self.fetching && !self.stalled;
+        (waits_for_peer && self.keep_time(qp)) || pause == Some(Pause::Budget)
+    }
+
+    /// Completes the requests of a failed requester, and returns whether more may remain.
+    pub(super) fn flush(&mut self, qp: &Qp, limit: u32) -> bool {
+        let (requester, mut queue) = self.split(qp);
+        requester.flush(&mut queue, limit)
     }
 
     /// Lets the requester's timer run, and returns whether it has expired.
@@ -234,32 +177,45 @@ impl Sender {
 }
 
 impl Job for Sender {
-    fn take(&mut self, qp: &Qp, _bh: &BhDisabled, arrival: &Arrival<'_>) {
+    fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize> {
         let ends = Ends::of(arrival.datagrams);
         let (requester, mut queue) = self.split(qp);
-        for (packet, _) in path::packets(arrival) {
-            let Body::Ack(ack) = packet.body else {
-                continue;
-            };
-            let ready = qp.state() == State::Rts;
-            if queue.wire.admit(qp, ready, ends, packet.pkey, 1) {
-                queue.wire.count_received(1, 0);
-                requester.acknowledge(&mut queue, &ack);
+        let wire = queue.wire;
+        let stalled = path::packets(arrival).find_map(|(packet, mut payload)| {
+            let ready = qp.kind == Type::Rc && matches!(qp.state(), State::Rts | State::Sqd);
+            if !wire.admit(qp, ready, ends, packet.pkey, 1) {
+                return None;
             }
-        }
+            match &packet.body {
+                Body::Ack(ack) => requester.acknowledge(&mut queue, ack),
+                Body::Response(response) => {
+                    if requester.respond(&mut queue.with(&mut payload), response)
+                        == Err(Deferred::Later)
+                    {
+                        return Some(payload.packet_start());
+                    }
+                }
+                Body::Request(_) | Body::Datagram(..) => {}
+            }
+            wire.count_received(1, packet.payload_len as u32);
+            None
+        });
+        self.stalled = stalled.is_some();
+        stalled
     }
 
     fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
         let mut unfinished = false;
-        if qp.state() == State::Error {
-            self.requester.fail();
-        } else {
-            unfinished = self.transmit(qp, bh, budget) | self.keep_time(qp);
+        match qp.state() {
+            State::Error => self.requester.fail(),
+            _ => unfinished = self.transmit(qp, bh, budget),
         }
         if self.requester.is_failed() {
-            qp.fail(None);
-            let (requester, mut queue) = self.split(qp);
-            unfinished = requester.flush(&mut queue, budget.take_steps());
+            qp.fail_sending();
+            unfinished = self.flush(qp, budget.take_steps());
+        } else if self.notify_drained && self.requester.is_drained() {
+            self.notify_drained = false;
+            qp.events.raise(Event::Drained);
         }
         self.window.rest(&qp.sq) || unfinished
     }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     device::Rox,
+    path::Membership,
     queue::{
         Mode,
         Posted,
@@ -34,31 +35,66 @@ use rdma::{
     table::Entry,
     udata::Udata,
     wr::{
+        Operation,
         RecvList,
         SendList, //
     },
 };
 
-/// Dropping this unpublishes the QP, waits for its runners, and cancels its timer and work.
+/// A multicast group that a QP is in.
+struct Group {
+    gid: [u8; 16],
+    /// The core attaches once for each LID, which means nothing on Ethernet.
+    attachments: u32,
+    _membership: Membership,
+}
+
+#[pin_data]
+struct Locked {
+    #[pin]
+    control: Mutex<Control>,
+    #[pin]
+    groups: Mutex<KVec<Group>>,
+}
+
+/// Dropping this unpublishes the QP, waits for its runners, and cancels its timers and work.
 pub(crate) struct Handle {
     qp: Entry<Qp>,
-    control: Pin<KBox<Mutex<Control>>>,
+    locked: Pin<KBox<Locked>>,
     capacity: Capacity,
+}
+
+impl Handle {
+    /// Makes this its port's QP 1, or no longer, if it is of that type.
+    fn publish_gsi(&self, published: bool) {
+        let port = self.qp.device.port(self.locked.control.lock().port());
+        if let (Type::Gsi, Some(port)) = (self.qp.kind, port) {
+            port.set_gsi(published.then_some(self.qp.index));
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.publish_gsi(false);
+    }
 }
 
 impl QueuePair<Rox> for Handle {
     fn create(rox: &Rox, init: Init<'_, Rox>, udata: Option<&mut Udata<'_>>) -> Result<Self> {
-        let port = match init.kind {
-            Type::Rc => 1,
-            Type::Gsi => init.port,
-            Type::Uc | Type::Ud => return Err(EOPNOTSUPP),
-        };
-        let capacity = create::capacity(init.capacity, udata.is_some())?;
-        Ok(Self {
-            control: KBox::pin_init(new_mutex!(Control::new(port)), GFP_KERNEL_ACCOUNT)?,
+        let port = if init.kind == Type::Gsi { init.port } else { 1 };
+        let capacity = create::capacity(&init, udata.is_some())?;
+        let locked = pin_init!(Locked {
+            control <- new_mutex!(Control::new(port)),
+            groups <- new_mutex!(KVec::new()),
+        });
+        let handle = Self {
+            locked: KBox::pin_init(locked, GFP_KERNEL_ACCOUNT)?,
             qp: create::create(&rox.device, init, capacity, port, udata)?,
             capacity,
-        })
+        };
+        handle.publish_gsi(true);
+        Ok(handle)
     }
 
     fn number(&self) -> u32 {
@@ -70,11 +106,35 @@ impl QueuePair<Rox> for Handle {
     }
 
     fn modify(&self, changes: &Changes<'_>) -> Result {
-        self.control.lock().modify(&self.qp, changes)
+        self.locked.control.lock().modify(&self.qp, changes)
     }
 
     fn query(&self) -> Attributes {
-        self.control.lock().query(&self.qp)
+        self.locked.control.lock().query(&self.qp)
+    }
+
+    fn attach(&self, gid: [u8; 16]) -> Result {
+        let device = &self.qp.device;
+        let port = device.port(self.locked.control.lock().port());
+        let mut groups = self.locked.groups.lock();
+        if let Some(group) = groups.iter_mut().find(|group| group.gid == gid) {
+            group.attachments = group.attachments.checked_add(1).ok_or(ENOMEM)?;
+            return Ok(());
+        }
+        let group = Group {
+            gid,
+            attachments: 1,
+            _membership: Membership::join(device, port.ok_or(EINVAL)?, self.qp.index, gid)?,
+        };
+        Ok(groups.push(group, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    fn detach(&self, gid: [u8; 16]) -> Result {
+        let mut groups = self.locked.groups.lock();
+        let group = groups.iter_mut().find(|it| it.gid == gid).ok_or(EINVAL)?;
+        group.attachments = group.attachments.saturating_sub(1);
+        groups.retain(|group| group.attachments != 0);
+        Ok(())
     }
 
     fn post_send(&self, requests: &mut SendList<'_>) -> Result {
@@ -85,9 +145,9 @@ impl QueuePair<Rox> for Handle {
         // It takes this lock, so it finds whatever part of the list is accepted.
         self.qp.bh_work.schedule();
         while let Some((header, request)) = requests.first() {
+            let is_known = !matches!(header.operation, Operation::Other);
             let header = SendHeader::from(header);
-            // Draining posts a WRITE to any type of QP.
-            if slots.mode() != Mode::Flushing && !self.qp.may_post(&header) {
+            if slots.mode() != Mode::Flushing && !(is_known && self.qp.may_post(&header)) {
                 return Err(EOPNOTSUPP);
             }
             slots.push(header, request)?;
@@ -110,6 +170,6 @@ impl QueuePair<Rox> for Handle {
     }
 
     fn doorbell(&self) {
-        bh::without(|bh| self.qp.run(bh));
+        bh::without(|bh| self.qp.run_posted(bh));
     }
 }

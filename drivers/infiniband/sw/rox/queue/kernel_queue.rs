@@ -35,6 +35,28 @@ pub(crate) struct Slots<H> {
 }
 
 impl<H: Header> Slots<H> {
+    pub(super) fn new(shape: Shape, mode: Mode) -> Result<Self> {
+        let mut slots = KVVec::with_capacity(shape.depth as usize, GFP_KERNEL | __GFP_NOWARN)?;
+        for _ in 0..shape.depth {
+            slots.push((H::default(), slot(shape)?), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            slots,
+            posted: 0,
+            fetched: 0,
+            mode,
+        })
+    }
+
+    pub(super) fn capacity(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// Counts the requests that have not been fetched.
+    pub(super) fn len(&self) -> u32 {
+        self.posted.wrapping_sub(self.fetched) as u32
+    }
+
     fn get(&mut self, index: usize) -> Option<&mut (H, Slot)> {
         let position = index & self.slots.len().wrapping_sub(1);
         self.slots.get_mut(position)
@@ -48,7 +70,7 @@ impl<H: Header> Slots<H> {
         if self.mode == Mode::Closed {
             return Err(EINVAL);
         }
-        if self.posted.wrapping_sub(self.fetched) == self.slots.len() {
+        if self.len() == self.capacity() {
             return Err(ENOMEM);
         }
         let entry = self.get(self.posted).ok_or(ENOMEM)?;
@@ -56,6 +78,29 @@ impl<H: Header> Slots<H> {
         entry.0 = header;
         self.posted = self.posted.wrapping_add(1);
         Ok(())
+    }
+
+    /// Exchanges `empty` for the slot of the oldest request, and returns that request's header.
+    pub(super) fn fetch(&mut self, empty: &mut Slot) -> Option<H> {
+        if self.len() == 0 {
+            return None;
+        }
+        let index = self.fetched;
+        self.fetched = index.wrapping_add(1);
+        let (header, slot) = self.get(index)?;
+        core::mem::swap(slot, empty);
+        Some(*header)
+    }
+
+    /// Moves as many of the requests of `other` as fit into these slots, which are new.
+    pub(super) fn take_over(&mut self, other: &mut Self) {
+        for (header, slot) in &mut self.slots {
+            let Some(moved) = other.fetch(slot) else {
+                return;
+            };
+            *header = moved;
+            self.posted = self.posted.wrapping_add(1);
+        }
     }
 }
 
@@ -67,17 +112,9 @@ pub(crate) struct KernelQueue<H> {
 
 impl<H: Header> KernelQueue<H> {
     pub(crate) fn new(shape: Shape) -> Result<Pin<KBox<Self>>> {
-        let mut slots = KVVec::with_capacity(shape.depth as usize, GFP_KERNEL | __GFP_NOWARN)?;
-        for _ in 0..shape.depth {
-            slots.push((H::default(), slot(shape)?), GFP_KERNEL)?;
-        }
+        let slots = Slots::new(shape, Mode::Closed)?;
         let queue = pin_init!(Self {
-            slots <- new_spinlock_irq!(Slots {
-                slots,
-                posted: 0,
-                fetched: 0,
-                mode: Mode::Closed,
-            }),
+            slots <- new_spinlock_irq!(slots),
         });
         KBox::pin_init(queue, GFP_KERNEL)
     }
@@ -89,19 +126,6 @@ impl<H: Header> KernelQueue<H> {
 
     pub(super) fn set_mode(&self, mode: Mode) {
         self.lock().mode = mode;
-    }
-
-    /// Exchanges `empty` for the slot of the oldest request, and returns that request's header.
-    pub(super) fn fetch(&self, empty: &mut Slot) -> Option<H> {
-        let slots = &mut *self.lock();
-        if slots.fetched == slots.posted {
-            return None;
-        }
-        let index = slots.fetched;
-        slots.fetched = index.wrapping_add(1);
-        let (header, slot) = slots.get(index)?;
-        core::mem::swap(slot, empty);
-        Some(*header)
     }
 
     pub(super) fn discard(&self) {

@@ -49,6 +49,42 @@ impl UserRequest {
             offset: 0,
         })
     }
+
+    /// Copies request `index`, and returns its header and whether it is well formed.
+    #[inline]
+    pub(super) fn read<H: Header>(
+        &mut self,
+        ring: &Ring,
+        index: u32,
+        shape: &Shape,
+    ) -> Option<(H, bool)> {
+        let memory = ring.memory();
+        let entry = ring.entry(index);
+        let (header, wr_id, trailer) = H::read(memory, entry, shape.datagrams)?;
+        self.wr_id = wr_id;
+        self.offset = entry.wrapping_add(H::SIZE);
+
+        let trailer = trailer.filter(|trailer| match *trailer {
+            Trailer::Inline(length) => length <= shape.inline,
+            Trailer::Sges(count) => self.sges.get_mut(..count as usize).is_some_and(|sges| {
+                let bytes = sges.as_mut_bytes();
+                let source = memory.span(self.offset, bytes.len());
+                source.map(|source| source.read(bytes)).is_some()
+            }),
+        });
+        let well_formed = trailer.is_some();
+        self.trailer = trailer.unwrap_or(Trailer::Sges(0));
+        Some((header, well_formed))
+    }
+
+    /// Returns the pieces of a request that is not inline.
+    #[inline]
+    pub(super) fn pieces(&self) -> &[Sge] {
+        match self.trailer {
+            Trailer::Sges(count) => self.sges.get(..count as usize).unwrap_or_default(),
+            Trailer::Inline(_) => &[],
+        }
+    }
 }
 
 /// What the ring's flags are made from.
@@ -60,7 +96,7 @@ struct Flags {
 #[pin_data]
 pub(crate) struct UserQueue {
     ring: Ring,
-    max_inline: u32,
+    shape: Shape,
     #[pin]
     flags: SpinLockIrq<Flags>,
 }
@@ -70,7 +106,7 @@ impl UserQueue {
         ring.set_flags(abi::ROX_RING_CLOSED);
         let queue = pin_init!(Self {
             ring,
-            max_inline: shape.inline,
+            shape,
             flags <- new_spinlock_irq!(Flags {
                 mode: Mode::Closed,
                 doorbell: false,
@@ -99,46 +135,29 @@ impl UserQueue {
         self.update_flags(|flags| flags.doorbell = ask);
     }
 
-    /// Returns whether request `index` has been posted. An impossible producer index posts nothing.
+    /// Returns whether request `index` has been posted.
     #[inline]
     pub(super) fn has(&self, index: u32) -> bool {
-        (1..=self.ring.capacity()).contains(&self.ring.producer().wrapping_sub(index))
+        self.ring.posted_from(index) != 0
     }
 
-    /// Copies request `index`, and returns its header and whether it is well formed.
+    /// Reads request `index`, if it has been posted.
     #[inline]
     pub(super) fn fetch<H: Header>(&self, index: u32, into: &mut UserRequest) -> Option<(H, bool)> {
         if !self.has(index) {
             return None;
         }
-        let memory = self.ring.memory();
-        let entry = self.ring.entry(index);
-        let (header, wr_id, trailer) = H::read(memory, entry)?;
-        into.wr_id = wr_id;
-        into.offset = entry.wrapping_add(H::SIZE);
-
-        let trailer = trailer.filter(|trailer| match *trailer {
-            Trailer::Inline(length) => length <= self.max_inline,
-            Trailer::Sges(count) => into.sges.get_mut(..count as usize).is_some_and(|sges| {
-                let bytes = sges.as_mut_bytes();
-                let source = memory.span(into.offset, bytes.len());
-                source.map(|source| source.read(bytes)).is_some()
-            }),
-        });
-        let well_formed = trailer.is_some();
-        into.trailer = trailer.unwrap_or(Trailer::Sges(0));
-        Some((header, well_formed))
+        into.read(&self.ring, index, &self.shape)
     }
 
     #[inline]
     pub(super) fn buffer<'a>(&'a self, request: &'a UserRequest) -> Buffer<'a> {
-        let buffer = match request.trailer {
-            Trailer::Sges(count) => request.sges.get(..count as usize).map(Buffer::Keyed),
+        match request.trailer {
+            Trailer::Sges(_) => Buffer::Keyed(request.pieces()),
             Trailer::Inline(length) => (self.ring.memory())
                 .span(request.offset, length as usize)
-                .map(Buffer::Inline),
-        };
-        buffer.unwrap_or(Buffer::EMPTY)
+                .map_or(Buffer::EMPTY, Buffer::Inline),
+        }
     }
 
     /// Lets the process reuse the entries before `index`.

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address handles. A process gets one's contents, and copies them into each datagram's request.
+
+use crate::abi;
+use core::net::Ipv6Addr;
+use kernel::prelude::*;
+use rdma::{
+    qp::AddressVector,
+    udata::Udata, //
+};
+
+const FLOW_LABEL: u32 = (1 << abi::ROX_AV_CLASS_SHIFT) - 1;
+
+pub(crate) fn admit(av: &AddressVector, udata: Option<&mut Udata<'_>>) -> Result {
+    if Ipv6Addr::from(av.dgid).is_unspecified() {
+        return Err(EINVAL);
+    }
+    let Some(udata) = udata else {
+        return Ok(());
+    };
+    let class = u32::from(av.traffic_class) << abi::ROX_AV_CLASS_SHIFT;
+    udata.respond(&abi::rox_create_ah_resp {
+        av: abi::rox_av {
+            dgid: av.dgid,
+            flow: class | (av.flow_label & FLOW_LABEL),
+            sgid_index: av.sgid_index,
+            port_num: av.port.try_into()?,
+            hop_limit: av.hop_limit,
+        },
+        ..Default::default()
+    })
+}
+
+/// Reads what a request has, which its process may have made up.
+#[inline]
+pub(crate) fn decode(av: &abi::rox_av) -> AddressVector {
+    AddressVector {
+        dgid: av.dgid,
+        port: av.port_num.into(),
+        sgid_index: av.sgid_index,
+        flow_label: av.flow & FLOW_LABEL,
+        hop_limit: av.hop_limit,
+        traffic_class: (av.flow >> abi::ROX_AV_CLASS_SHIFT) as u8,
+        ..Default::default()
+    }
+}

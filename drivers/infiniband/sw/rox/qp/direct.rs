@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The same-device path: one copy from region to region, with no skb and no CRC.
+//!
+//! The sender borrows the destination's receive half, and has its answers when the call returns. So
+//! no burst that refers to memory is ever queued. What is left of a long READ, the sender fetches
+//! in its next run.
+
+use super::{
+    half::Budget,
+    receive::{
+        Delivery,
+        Receiver, //
+    },
+    send::{
+        Halt,
+        Pause,
+        Queue, //
+    },
+    Qp, //
+};
+use crate::{
+    memory::{
+        Fault,
+        Payload, //
+    },
+    path::{
+        self,
+        Ends,
+        Wire, //
+    },
+    telemetry::Counter, //
+};
+use kernel::sync::Arc;
+use rdma::{
+    bh::BhDisabled,
+    qp::State,
+    table::Hold, //
+};
+use roce::{
+    requester::Deferred,
+    Qpn,
+    Requester, //
+};
+
+/// The QP that a packet for this device would reach.
+pub(super) enum Peer<'a> {
+    Here(Hold<'a, Qp>),
+    /// Its number belongs to another device, so the packet has to go by UDP.
+    Elsewhere,
+    Missing,
+}
+
+impl<'a> Peer<'a> {
+    /// Finds QP `qpn` at the far one of `ends`, which are both this device's.
+    #[inline]
+    pub(super) fn find(qp: &'a Qp, bh: &BhDisabled, ends: Ends, qpn: Qpn) -> Self {
+        match path::find_qp(&qp.device.common, bh, ends.reversed(), qpn) {
+            Some(peer) if Arc::ptr_eq(&peer.device, &qp.device) => Self::Here(peer),
+            Some(_) => Self::Elsewhere,
+            None => Self::Missing,
+        }
+    }
+}
+
+/// Counts packets as if they had been on a wire.
+#[inline]
+pub(super) fn count_sent(wire: &Wire, packets: u32, bytes: u32) {
+    wire.count_sent(packets, bytes);
+    wire.port.count(Counter::TxSameDevicePkts, packets);
+}
+
+/// The receive half of a peer, in the hands of a sender.
+pub(super) struct Borrowed<'a> {
+    peer: &'a Qp,
+    receiver: &'a mut Receiver,
+}
+
+impl Borrowed<'_> {
+    /// Lends the peer's receive half to `borrow`, unless somebody else has it for a moment.
+    #[inline]
+    pub(super) fn with<R>(
+        peer: &Qp,
+        bh: &BhDisabled,
+        borrow: impl FnOnce(&mut Borrowed<'_>) -> R,
+    ) -> Option<R> {
+        (peer.receive).try_with(peer, bh, |receiver| {
+            borrow(&mut Borrowed { peer, receiver })
+        })
+    }
+
+    /// Has the peer execute a burst that `wire` sends.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        wire: &Wire,
+        delivery: &Delivery<'_>,
+        payload: &mut impl Payload,
+    ) -> Result<(), Halt> {
+        let executed = self.receiver.execute(self.peer, delivery, payload);
+        let (packets, bytes) = Halt::progress(&executed, delivery.burst);
+        count_sent(wire, packets, bytes);
+        executed
+    }
+
+    /// Takes the answers that the peer owes, and returns why it stopped if any are left.
+    #[inline]
+    pub(super) fn fetch_answers(
+        &mut self,
+        requester: &mut Requester,
+        queue: &mut Queue<'_, ()>,
+        budget: &mut Budget,
+    ) -> Option<Pause> {
+        let (qp, wire, peer) = (queue.qp, queue.wire, self.peer);
+        self.receiver.is_fetched_from = self.receiver.wire.remote_qpn() == Some(qp.number);
+        if !self.receiver.is_fetched_from {
+            // The peer is connected to some other QP, which is where its answers go.
+            peer.defer();
+            return None;
+        }
+
+        let (mut answers, peer_wire) = self.receiver.answers(peer, &qp.send_pager);
+        while answers.are_owed() {
+            if budget.is_spent() || qp.state() == State::Error {
+                return Some(Pause::Budget);
+            }
+            let sent = answers.send_next(budget, |response, payload| {
+                let fault = match requester.respond(&mut queue.with(payload), response) {
+                    Ok(()) => {
+                        count_sent(peer_wire, response.packet_count(), response.length);
+                        wire.count_received(response.packet_count(), response.length);
+                        return Ok(());
+                    }
+                    Err(Deferred::Source) => Fault::Denied,
+                    Err(Deferred::Later) => Fault::Later,
+                };
+                Err(Halt { sent: 0, fault })
+            });
+            if !sent {
+                return Some(Pause::Pager);
+            }
+        }
+        if let Some(ack) = answers.take_ack() {
+            count_sent(peer_wire, 1, 0);
+            wire.count_received(1, 0);
+            requester.acknowledge(queue, &ack);
+        }
+        None
+    }
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue and the QP's memory, as the responder sees them.
+
+use crate::{
+    abi,
+    cq::KernelPart,
+    memory::{
+        self,
+        Buffer,
+        Cursor,
+        Fault,
+        Keys,
+        Pager,
+        Payload, //
+    },
+    path::Wire,
+    qp::Qp,
+    queue::{
+        Posted,
+        RecvHeader,
+        Window, //
+    },
+    telemetry::Counter, //
+};
+use rdma::{
+    cq::Network,
+    mr::Access,
+    qp::State,
+    wr::Sge, //
+};
+use roce::{
+    responder::{
+        Completion,
+        Kind,
+        ReceiveQueue,
+        Right,
+        Sink,
+        Target, //
+    },
+    Atomic,
+    PlaceError,
+    Reth,
+    Status, //
+};
+
+pub(super) struct Queue<'a, P> {
+    pub(super) qp: &'a Qp,
+    pub(super) wire: &'a Wire,
+    pub(super) window: &'a mut Window<RecvHeader>,
+    /// The runner's: on the same-device path, that is the sender.
+    pub(super) pager: &'a Pager,
+    /// Of the burst in hand.
+    pub(super) payload: P,
+    /// If that is a datagram, the QP and the network that it came from.
+    pub(super) origin: Option<(u32, Network)>,
+}
+
+#[inline]
+pub(super) fn range(reth: &Reth) -> Sge {
+    Sge {
+        addr: reth.address,
+        length: reth.length,
+        lkey: reth.rkey,
+    }
+}
+
+fn refusal(fault: Fault) -> PlaceError {
+    match fault {
+        Fault::Denied => PlaceError::Destination,
+        Fault::Later => PlaceError::Later,
+    }
+}
+
+impl<'a, P> Queue<'a, P> {
+    /// Returns the keys that a peer may use.
+    #[inline]
+    pub(super) fn keys(&self) -> Keys<'a> {
+        self.qp.keys(self.qp.pd, self.pager, &self.wire.port)
+    }
+
+    fn count_error(&self, status: Status) {
+        let port = &self.wire.port;
+        port.count(Counter::RespCqeError, 1);
+        match status {
+            Status::Flushed => port.count(Counter::RespCqeFlushError, 1),
+            Status::LocalLength => port.count(Counter::RespLocalLengthError, 1),
+            _ => {}
+        }
+    }
+}
+
+impl<P> ReceiveQueue for Queue<'_, P> {
+    #[inline]
+    fn take_receive(&mut self) -> Option<Result<u32, Status>> {
+        let qp = self.qp;
+        // What is still in an SRQ is not this QP's to flush.
+        if matches!(qp.rq, Posted::Shared(..)) && qp.state() == State::Error {
+            return None;
+        }
+        let entry = self.window.fetch(&qp.rq)?;
+        Some(entry.fault.map_or(Ok(entry.length), Err))
+    }
+
+    #[inline]
+    fn complete(&mut self, completion: &Completion) {
+        let qp = self.qp;
+        let Some(request) = self.window.retire(&qp.rq) else {
+            return;
+        };
+        if completion.status != Status::Success {
+            self.count_error(completion.status);
+        }
+        let immediate = completion.immediate.map(u32::from_ne_bytes);
+        let opcode = match (completion.kind, immediate, completion.invalidated) {
+            (Kind::Write, ..) => abi::ROX_CQE_RECV_WRITE_IMM,
+            (Kind::Send, Some(_), _) => abi::ROX_CQE_RECV_IMM,
+            (Kind::Send, None, Some(_)) => abi::ROX_CQE_RECV_INV,
+            (Kind::Send, None, None) => abi::ROX_CQE_RECV,
+        };
+        let (source, network) = self.origin.unzip();
+        let cqe = abi::rox_cqe {
+            wr_id: request.wr_id,
+            opcode: opcode as u8,
+            status: completion.status as u8,
+            flags: network.map_or(0, |_| abi::ROX_CQE_WITH_GRH as u8),
+            byte_len: completion.byte_len,
+            ex: immediate.or(completion.invalidated).unwrap_or(0),
+            src_qp: source.or(self.wire.remote_qpn()).unwrap_or(0),
+            ..Default::default()
+        };
+        let kernel = request.token.map(|token| KernelPart { token, network });
+        qp.complete(
+            &qp.recv_cq,
+            &self.wire.port,
+            cqe,
+            kernel,
+            completion.solicited,
+        );
+    }
+
+    #[inline]
+    fn count(&mut self, event: roce::Event, amount: u32) {
+        self.wire.port.count(event.into(), amount);
+    }
+}
+
+impl<P: Payload> Sink for Queue<'_, &mut P> {
+    #[inline]
+    fn check(&mut self, reth: &Reth, right: Right) -> bool {
+        match right {
+            Right::Write => self.keys().allow(&range(reth), Access::REMOTE_WRITE),
+            Right::Read => self.keys().allow(&range(reth), Access::REMOTE_READ),
+            Right::Flush(flush) => self.keys().flush(reth, flush),
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, from: u32, length: u32, target: Target) -> Result<(), PlaceError> {
+        let qp = self.qp;
+        let piece;
+        let destination = match target {
+            Target::Receive { offset } => {
+                let pd = match &qp.rq {
+                    Posted::Shared(srq, _) => srq.pd,
+                    _ => qp.pd,
+                };
+                let keys = qp.keys(pd, self.pager, &self.wire.port);
+                let entry = self.window.get(self.window.oldest());
+                let buffer = entry.ok_or(PlaceError::Device)?.buffer(&qp.rq);
+                Cursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)
+            }
+            Target::Memory { address, rkey } => {
+                piece = [Sge {
+                    addr: address,
+                    length,
+                    lkey: rkey,
+                }];
+                Cursor::new(
+                    Buffer::Keyed(&piece),
+                    self.keys(),
+                    Access::REMOTE_WRITE,
+                    0,
+                    length,
+                )
+            }
+        };
+        memory::copy(destination, self.payload, from)
+    }
+
+    fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError> {
+        self.keys().atomic(reth, atomic).map_err(refusal)
+    }
+
+    fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {
+        // On the same-device path, the payload may come from that very key.
+        self.payload.release();
+        self.keys().invalidate(rkey, true).map_err(refusal)
+    }
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue and its memory, as the requester sees them.
+
+use crate::{
+    abi,
+    cq::KernelPart,
+    memory::{
+        self,
+        Cursor,
+        Fault,
+        Keys,
+        Payload, //
+    },
+    path::Wire,
+    qp::Qp,
+    queue::{
+        Action,
+        Entry,
+        SendHeader,
+        Window, //
+    },
+    telemetry::Counter, //
+};
+use rdma::{
+    mr::Access,
+    span::Span,
+    time, //
+};
+use roce::{
+    requester::{
+        Egress,
+        Request,
+        ResponseSink,
+        SendQueue,
+        Verb, //
+    },
+    Event,
+    PlaceError,
+    Status,
+    ATOMIC_LEN, //
+};
+
+pub(in crate::qp) struct Queue<'a, P> {
+    pub(in crate::qp) qp: &'a Qp,
+    pub(in crate::qp) wire: &'a Wire,
+    pub(super) window: &'a mut Window<SendHeader>,
+    /// What the clock last read.
+    pub(super) now_ns: u64,
+    /// Of the response in hand.
+    payload: P,
+}
+
+#[inline]
+fn describe(entry: &Entry<SendHeader>) -> Result<Request, Status> {
+    if let Some(status) = entry.fault {
+        return Err(status);
+    }
+    let (verb, length) = match entry.header.action {
+        Action::Connected(verb) => (verb, entry.length),
+        Action::Bufferless(verb, length) => (verb, length),
+        Action::Datagram(_) => (Verb::Send, entry.length),
+        Action::Bind(_) | Action::Invalidate(_) | Action::Register => (Verb::Local, 0),
+        Action::Invalid => return Err(Status::LocalQpOperation),
+    };
+    Ok(Request {
+        verb,
+        length,
+        immediate: entry.header.immediate,
+        solicited: entry.header.solicited,
+        fence: entry.header.fence,
+    })
+}
+
+/// Finds what is wrong with a new request, so that no part of it leaves.
+#[inline]
+fn check(qp: &Qp, wire: &Wire, keys: Keys<'_>, entry: &Entry<SendHeader>) -> Option<Status> {
+    let most = match entry.header.action {
+        Action::Datagram(to) if to.av.port != wire.port.number.into() => {
+            return Some(Status::LocalQpOperation)
+        }
+        Action::Datagram(_) => wire.port.mtu().bytes(),
+        _ => roce::MAX_MESSAGE,
+    };
+    if !qp.may_post(&entry.header) {
+        return Some(Status::LocalQpOperation);
+    }
+    let access = entry.header.buffer_access()?;
+    if entry.length > most {
+        return Some(Status::LocalLength);
+    }
+    (!entry.buffer(&qp.sq).allows(keys, access)).then_some(Status::LocalProtection)
+}
+
+impl<'a> Queue<'a, ()> {
+    #[inline]
+    pub(super) fn new(qp: &'a Qp, wire: &'a Wire, window: &'a mut Window<SendHeader>) -> Self {
+        Self {
+            qp,
+            wire,
+            window,
+            now_ns: 0,
+            payload: (),
+        }
+    }
+}
+
+impl<'a, P> Queue<'a, P> {
+    #[inline]
+    pub(super) fn keys(&self) -> Keys<'a> {
+        (self.qp).keys(self.qp.pd, &self.qp.send_pager, &self.wire.port)
+    }
+
+    /// Returns the same queue with the payload of a response.
+    #[inline]
+    pub(in crate::qp) fn with<Q>(&mut self, payload: Q) -> Queue<'_, Q> {
+        Queue {
+            qp: self.qp,
+            wire: self.wire,
+            window: self.window,
+            now_ns: 0,
+            payload,
+        }
+    }
+
+    /// Carries out request `index`, which involves no peer.
+    pub(super) fn execute(&mut self, index: u32) -> Result<(), Fault> {
+        let keys = self.keys();
+        let entry = self.window.get_mut(index).ok_or(Fault::Denied)?;
+        match entry.header.action {
+            Action::Bind(bind) => keys.bind(&bind),
+            Action::Invalidate(key) => keys.invalidate(key, false),
+            _ => keys.register(entry.pages().ok_or(Fault::Denied)?),
+        }
+    }
+
+    /// Opens `length` bytes at `offset` in the buffer of the oldest request, for its response.
+    #[inline]
+    fn destination<'w>(
+        qp: &'w Qp,
+        keys: Keys<'w>,
+        window: &'w Window<SendHeader>,
+        offset: u32,
+        length: u32,
+    ) -> Result<Cursor<'w>, PlaceError> {
+        let entry = window.get(window.oldest()).ok_or(PlaceError::Device)?;
+        let buffer = entry.buffer(&qp.sq);
+        Ok(Cursor::new(
+            buffer,
+            keys,
+            Access::LOCAL_WRITE,
+            offset,
+            length,
+        ))
+    }
+
+    fn count_error(&self, status: Status) {
+        let port = &self.wire.port;
+        port.count(Counter::ReqCqeError, 1);
+        let cause = match status {
+            Status::Flushed => Counter::ReqCqeFlushError,
+            Status::RemoteAccess => Counter::ReqRemoteAccessErrors,
+            Status::RemoteInvalidRequest => Counter::ReqRemoteInvalidRequest,
+            Status::RetryExceeded => Counter::ReqTransportRetriesExceeded,
+            Status::RnrRetryExceeded => Counter::ReqRnrRetriesExceeded,
+            _ => return,
+        };
+        port.count(cause, 1);
+    }
+}
+
+impl<P> SendQueue for Queue<'_, P> {
+    #[inline]
+    fn request(&mut self, index: u32) -> Option<Result<Request, Status>> {
+        if let Some(entry) = self.window.get(index) {
+            return Some(describe(entry));
+        }
+        let keys = self.keys();
+        let entry = self.window.fetch(&self.qp.sq)?;
+        entry.fault = (entry.fault).or_else(|| check(self.qp, self.wire, keys, entry));
+        Some(describe(entry))
+    }
+
+    #[inline]
+    fn complete(&mut self, status: Status) {
+        let qp = self.qp;
+        let Some(request) = self.window.retire(&qp.sq) else {
+            return;
+        };
+        if status != Status::Success {
+            self.count_error(status);
+        } else if !request.header.signaled && !qp.signal_all {
+            return;
+        }
+        let cqe = abi::rox_cqe {
+            wr_id: request.wr_id,
+            opcode: request.header.cqe_opcode() as u8,
+            status: status as u8,
+            byte_len: match request.header.action {
+                Action::Bufferless(_, length) => length,
+                _ => request.length,
+            },
+            src_qp: self.wire.remote_qpn().unwrap_or(0),
+            ..Default::default()
+        };
+        let kernel = request.token.map(|token| KernelPart {
+            token,
+            network: None,
+        });
+        qp.complete(&qp.send_cq, &self.wire.port, cqe, kernel, false);
+    }
+
+    fn count(&mut self, event: Event, amount: u32) {
+        self.wire.port.count(event.into(), amount);
+    }
+
+    fn now(&mut self) -> u64 {
+        self.now_ns = time::monotonic_ns();
+        self.now_ns
+    }
+
+    fn egress(&mut self) -> Egress {
+        self.wire.egress()
+    }
+}
+
+impl<P: Payload> ResponseSink for Queue<'_, &mut P> {
+    #[inline]
+    fn place(&mut self, from: u32, length: u32, to: u32) -> Result<(), PlaceError> {
+        let destination = Self::destination(self.qp, self.keys(), self.window, to, length)?;
+        memory::copy(destination, self.payload, from)
+    }
+
+    fn place_original(&mut self, original: u64) -> Result<(), PlaceError> {
+        let destination = Self::destination(self.qp, self.keys(), self.window, 0, ATOMIC_LEN)?;
+        memory::copy(destination, &mut Span::from(&original.to_ne_bytes()[..]), 0)
+    }
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sending what the requester offers, by whichever path leads there.
+
+use super::{
+    Halt,
+    Pause,
+    Queue, //
+};
+use crate::{
+    memory::{
+        Buffer,
+        Cursor,
+        Fault, //
+    },
+    path::{
+        self,
+        Ends,
+        Outbound,
+        Route,
+        Traffic,
+        PKEY, //
+    },
+    qp::{
+        direct::{
+            self,
+            Borrowed,
+            Peer, //
+        },
+        half::Budget,
+        receive::Delivery,
+        Qp, //
+    },
+    queue::Action,
+    telemetry::Counter, //
+};
+use kernel::sync::atomic::Relaxed;
+use rdma::{
+    bh::BhDisabled,
+    mr::Access,
+    qp::{
+        State,
+        Type, //
+    },
+    wr::Datagram, //
+};
+use roce::{
+    requester::{
+        Transmit,
+        ACK_INTERVAL, //
+    },
+    Deth,
+    Qpn,
+    Requester,
+    Service,
+    Status, //
+};
+
+/// In a request's Q_Key, this stands for the QP's own.
+const CONTROLLED_QKEY: u32 = 1 << 31;
+
+/// Where a burst goes.
+struct Destination {
+    ends: Ends,
+    qpn: Qpn,
+    is_local: bool,
+    datagram: Option<(Route, Deth)>,
+}
+
+/// One run's sending.
+pub(super) struct Run<'a> {
+    pub(super) qp: &'a Qp,
+    pub(super) bh: &'a BhDisabled,
+    pub(super) requester: &'a mut Requester,
+    pub(super) queue: Queue<'a, ()>,
+    pub(super) udp: Outbound<'a>,
+    pub(super) qkey: u32,
+    pub(super) fetching: &'a mut bool,
+}
+
+impl Run<'_> {
+    /// Sends what the requester offers, until that runs out or something stops it.
+    #[inline]
+    pub(super) fn transmit(&mut self, budget: &mut Budget) -> Result<(), Pause> {
+        if *self.fetching {
+            self.fetch(budget)?;
+        }
+        loop {
+            let transmit = self.requester.peek(&mut self.queue, ACK_INTERVAL);
+            let local = self.requester.local_request();
+            if transmit.is_none() && local.is_none() {
+                return Ok(());
+            }
+            // A completion that overflowed its CQ can have failed the QP meanwhile.
+            if budget.is_spent() || self.qp.state() == State::Error {
+                return Err(Pause::Budget);
+            }
+            if let Some(transmit) = &transmit {
+                budget.spend(transmit.burst.length);
+                self.send(transmit, budget)?;
+            } else if let Some(index) = local {
+                budget.spend(0);
+                let result = match self.queue.execute(index) {
+                    Err(Fault::Later) => return Err(Pause::Pager),
+                    result => result.map_err(|_| Status::MemoryManagement),
+                };
+                self.requester.executed(&mut self.queue, result);
+            }
+        }
+    }
+
+    /// Finds where request `index` goes. A datagram may have no way there.
+    #[inline]
+    fn destination(&self, index: u32) -> Option<Destination> {
+        let (device, wire) = (&self.qp.device, self.queue.wire);
+        let direct = device.switches.same_device.load(Relaxed);
+        if let Some((ends, qpn)) = wire.ends().zip(wire.remote_qpn()) {
+            return Some(Destination {
+                ends,
+                qpn: Qpn::new(qpn)?,
+                is_local: direct && wire.is_local(device, ends),
+                datagram: None,
+            });
+        }
+        let Action::Datagram(Datagram { av, qpn, qkey }) =
+            self.queue.window.get(index)?.header.action
+        else {
+            return None;
+        };
+        let route = wire.route(device, &av)?;
+        let deth = Deth {
+            qkey: if qkey & CONTROLLED_QKEY == 0 {
+                qkey
+            } else {
+                self.qkey
+            },
+            source: Qpn::new(self.qp.number)?,
+        };
+        Some(Destination {
+            ends: route.ends(),
+            qpn: Qpn::new(qpn & Qpn::MULTICAST.get())?,
+            is_local: direct && path::is_local(device, route.ends()),
+            datagram: Some((route, deth)),
+        })
+    }
+
+    #[inline]
+    fn payload<'a>(queue: &'a Queue<'_, ()>, transmit: &Transmit) -> Cursor<'a> {
+        let entry = queue.window.get(transmit.index);
+        let buffer = entry.map_or(Buffer::EMPTY, |entry| entry.buffer(&queue.qp.sq));
+        let (offset, length) = (transmit.offset, transmit.burst.length);
+        Cursor::new(buffer, queue.keys(), Access::default(), offset, length)
+    }
+
+    #[inline]
+    fn send(&mut self, transmit: &Transmit, budget: &mut Budget) -> Result<(), Pause> {
+        let (qp, wire, burst) = (self.qp, self.queue.wire, &transmit.burst);
+        let Some(to) = self.destination(transmit.index) else {
+            wire.port.count(Counter::TxDropNoRoute, 1);
+            return self.record(transmit, Ok(()));
+        };
+        match to
+            .is_local
+            .then(|| Peer::find(qp, self.bh, to.ends, to.qpn))
+        {
+            Some(Peer::Here(peer)) => self.send_direct(&peer, &to, transmit, budget),
+            Some(Peer::Missing) => {
+                let (ends, packets) = (to.ends.reversed(), burst.packet_count());
+                direct::count_sent(wire, packets, burst.length);
+                (qp.device.common.addresses).count_drop(ends, Counter::RxDropUnknownQp, packets);
+                self.record(transmit, Ok(()))
+            }
+            // Only RC has a window to hold it back.
+            _ if burst.service != Service::Rc && wire.is_full(Traffic::Requests) => {
+                Err(Pause::Pace)
+            }
+            _ => {
+                let mut payload = Self::payload(&self.queue, transmit);
+                let sent = match &to.datagram {
+                    Some((route, deth)) => {
+                        (self.udp).send_datagram(route, to.qpn, *deth, burst, &mut payload)
+                    }
+                    None => self.udp.send_burst(burst, &mut payload),
+                };
+                let sent = sent.map_err(|unreadable| Halt::of(unreadable, &payload));
+                drop(payload);
+                self.record(transmit, sent)
+            }
+        }
+    }
+
+    #[inline]
+    fn send_direct(
+        &mut self,
+        peer: &Qp,
+        to: &Destination,
+        transmit: &Transmit,
+        budget: &mut Budget,
+    ) -> Result<(), Pause> {
+        let delivery = Delivery {
+            ends: to.ends.reversed(),
+            pkey: PKEY,
+            burst: &transmit.burst,
+            datagram: (to.datagram.as_ref()).map(|(route, deth)| (route.grh(), *deth)),
+            pager: &self.qp.send_pager,
+        };
+        let done = Borrowed::with(peer, self.bh, |peer| {
+            let mut payload = Self::payload(&self.queue, transmit);
+            let delivered = peer.deliver(self.queue.wire, &delivery, &mut payload);
+            drop(payload);
+            let recorded = self.record(transmit, delivered);
+            if self.qp.kind == Type::Rc {
+                self.take_answers(peer, budget)?;
+            }
+            recorded
+        });
+        done.unwrap_or_else(|| Self::yield_to_runner(budget))
+    }
+
+    /// Leaves the rest to the workqueue, because somebody else has the peer's receive half.
+    fn yield_to_runner(budget: &mut Budget) -> Result<(), Pause> {
+        budget.take_steps();
+        Err(Pause::Budget)
+    }
+
+    #[inline]
+    fn take_answers(&mut self, peer: &mut Borrowed<'_>, budget: &mut Budget) -> Result<(), Pause> {
+        let pause = peer.fetch_answers(self.requester, &mut self.queue, budget);
+        *self.fetching = pause.is_some();
+        pause.map_or(Ok(()), Err)
+    }
+
+    /// Goes on with the responses that the last run left with the peer.
+    fn fetch(&mut self, budget: &mut Budget) -> Result<(), Pause> {
+        let wire = self.queue.wire;
+        let peer = (wire.ends().zip(wire.remote_qpn().and_then(Qpn::new)))
+            .map(|(ends, qpn)| Peer::find(self.qp, self.bh, ends, qpn));
+        let Some(Peer::Here(peer)) = peer else {
+            *self.fetching = false;
+            return Ok(());
+        };
+        Borrowed::with(&peer, self.bh, |peer| self.take_answers(peer, budget))
+            .unwrap_or_else(|| Self::yield_to_runner(budget))
+    }
+
+    /// Tells the requester how much of a burst has gone.
+    #[inline]
+    fn record(&mut self, transmit: &Transmit, result: Result<(), Halt>) -> Result<(), Pause> {
+        match result {
+            Ok(()) => self.requester.sent(&mut self.queue, transmit),
+            Err(halt) if halt.fault == Fault::Later => {
+                if halt.sent != 0 {
+                    let burst = transmit.burst.slice(0, halt.sent);
+                    (self.requester).sent(&mut self.queue, &Transmit { burst, ..*transmit });
+                }
+                return Err(Pause::Pager);
+            }
+            Err(_) => self.requester.fault(transmit, Status::LocalProtection),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared receive queues.
+
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+    object::Object,
+    pd,
+    udata::Udata,
+    upcall::{
+        Target,
+        Upcall, //
+    },
+    wr::{
+        self,
+        Ledger,
+        OwnedLedger,
+        RecvList, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// An SRQ's sizes and limit.
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    /// How many requests it holds.
+    pub max_wrs: u32,
+    /// Pieces in a request.
+    pub max_sges: u32,
+    /// It raises an event when fewer requests than this are left. Zero means that it is not armed.
+    pub limit: u32,
+}
+
+/// Reports an SRQ's event to its user, from any context. Dropping it may sleep.
+pub struct Events(Arc<Upcall>);
+
+impl Events {
+    /// Reports that fewer requests are left than its limit.
+    pub fn limit_reached(&self) {
+        self.0.event(bindings::IB_EVENT_SRQ_LIMIT_REACHED);
+    }
+}
+
+/// What a new SRQ is to be like.
+pub struct Init<'a, T: Driver> {
+    /// The protection domain of its requests' keys.
+    pub pd: &'a T::Pd,
+    /// The least number of requests that it must hold.
+    pub max_wrs: u32,
+    /// The least number of pieces that a request can have.
+    pub max_sges: u32,
+    /// The way to its user.
+    pub events: Events,
+}
+
+/// A driver's data for an SRQ.
+pub trait SharedReceiveQueue<T: Driver>: Sized + Send + Sync {
+    /// Creates one, for a process if there is `udata` and else for the kernel.
+    fn create(device: &T, init: Init<'_, T>, udata: Option<&mut Udata<'_>>) -> Result<Self>;
+
+    /// Resizes it, sets its limit, or does both or neither. Calls never overlap.
+    fn modify(
+        &self,
+        max_wrs: Option<u32>,
+        limit: Option<u32>,
+        udata: Option<&mut Udata<'_>>,
+    ) -> Result;
+
+    /// Returns its true sizes and its limit.
+    fn query(&self) -> Attributes;
+
+    /// Takes a kernel user's requests, in any context.
+    ///
+    /// A QP that uses one must first [adopt](crate::wr::Slot::adopt) it.
+    fn post_recv(&self, requests: &mut RecvList<'_>) -> Result;
+}
+
+pub(crate) struct Data<D> {
+    upcall: Arc<Upcall>,
+    pub(crate) driver: D,
+    /// A kernel user's SRQ has this. It comes last, to wait for the driver to drop its tokens.
+    pub(crate) ledger: Option<OwnedLedger>,
+}
+
+pub(crate) type Raw<T> = Object<bindings::ib_srq, Data<<T as Driver>::Srq>>;
+
+pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_srq = Raw::<T>::SIZE;
+    ops.create_srq = Some(create::<T>);
+    ops.destroy_srq = Some(destroy::<T>);
+    ops.modify_srq = Some(modify::<T>);
+    ops.query_srq = Some(query::<T>);
+    ops.post_srq_recv = Some(post_recv::<T>);
+}
+
+impl Attributes {
+    fn to_raw(self) -> bindings::ib_srq_attr {
+        bindings::ib_srq_attr {
+            max_wr: self.max_wrs,
+            max_sge: self.max_sges,
+            srq_limit: self.limit,
+        }
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn create<T: Driver>(
+    srq: *mut bindings::ib_srq,
+    attr: *mut bindings::ib_srq_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core has set these fields, and leaves `attr` to us during the call.
+    let (raw_device, pd, attr) = unsafe { ((*srq).device, (*srq).pd, &mut *attr) };
+    let create = |udata: Option<&mut Udata<'_>>| {
+        if attr.srq_type != bindings::IB_SRQT_BASIC {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: This is a kernel user's SRQ, whose protection domain is live during the call.
+        let ledger = udata.is_none().then(|| unsafe { Ledger::for_srq(pd) });
+        let ledger = ledger.transpose()?;
+        let upcall = Arc::pin_init(Upcall::new(udata.is_some()), GFP_KERNEL_ACCOUNT)?;
+        let init = Init {
+            // SAFETY: The SRQ's device is its protection domain's, which is live during the call.
+            pd: unsafe { pd::Raw::<T>::data(pd) },
+            max_wrs: attr.attr.max_wr,
+            max_sges: attr.attr.max_sge,
+            events: Events(upcall.clone()),
+        };
+        // SAFETY: A registered device of `T` outlives its objects.
+        let driver = T::Srq::create(unsafe { device::data::<T>(raw_device) }, init, udata)?;
+        attr.attr = driver.query().to_raw();
+        Ok(Data {
+            upcall,
+            driver,
+            ledger,
+        })
+    };
+
+    // SAFETY: The core allocated the installed size, for this call.
+    let errno = unsafe { Raw::<T>::create(srq, udata, create) };
+    if errno == 0 {
+        // SAFETY: The SRQ is now live, and destroying it closes the upcall.
+        unsafe { Raw::<T>::data(srq).upcall.open(Target::Srq(srq)) };
+    }
+    errno
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn destroy<T: Driver>(
+    srq: *mut bindings::ib_srq,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The SRQ is live. A handler can post to it until it is silenced, and then nobody does.
+    unsafe { Raw::<T>::destroy_after(srq, udata, |data| data.upcall.close()) }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn modify<T: Driver>(
+    srq: *mut bindings::ib_srq,
+    attr: *mut bindings::ib_srq_attr,
+    mask: bindings::ib_srq_attr_mask,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: `attr` is valid, and the caller has set the fields that the mask names.
+    let (max_wrs, limit) = unsafe {
+        (
+            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
+            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+        )
+    };
+    // SAFETY: The caller keeps the SRQ live, and passes null or its system call's udata.
+    unsafe {
+        Raw::<T>::update(srq, udata, |data, udata| {
+            data.driver.modify(max_wrs, limit, udata)
+        })
+    }
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn query<T: Driver>(
+    srq: *mut bindings::ib_srq,
+    attr: *mut bindings::ib_srq_attr,
+) -> c_int {
+    // SAFETY: The caller keeps the SRQ live, and the output is valid for writes.
+    unsafe { attr.write(Raw::<T>::data(srq).driver.query().to_raw()) };
+    0
+}
+
+/// # Safety
+///
+/// Must be called by the SRQ's user, as installed.
+unsafe extern "C" fn post_recv<T: Driver>(
+    srq: *mut bindings::ib_srq,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The caller keeps the SRQ live.
+    let data = unsafe { Raw::<T>::data(srq) };
+    match &data.ledger {
+        // SAFETY: These are the arguments of a kernel user's post to this queue.
+        Some(ledger) => unsafe {
+            RecvList::post(ledger, first, bad, |list| data.driver.post_recv(list))
+        },
+        // SAFETY: The core always passes a place for the bad request.
+        None => unsafe { wr::refuse(first, bad) },
+    }
+}

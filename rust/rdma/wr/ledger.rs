@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Accounting for the requests that a kernel user has posted and not had back.
+
+use crate::{
+    bindings,
+    cq::{
+        Completion,
+        Opcode, //
+    },
+};
+use core::ops::Deref;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
+};
+
+/// The record of one work queue's tokens.
+///
+/// # Invariants
+///
+/// Unless it is null, `qp` is live while `reportable` is below `issued`.
+pub(crate) struct Ledger {
+    qp: *mut bindings::ib_qp,
+    /// Null for an SRQ, whose requests complete only once a QP has adopted them.
+    cq: *mut bindings::ib_cq,
+    pub(super) device: *mut bindings::ib_device,
+    /// The key under which an address is a pointer.
+    pub(super) dma_lkey: u32,
+    receives: bool,
+    /// Its SENDs are `ib_ud_wr`s.
+    pub(super) datagrams: bool,
+    issued: Atomic<u64>,
+    returned: Atomic<u64>,
+    /// The oldest token that was not returned in its turn. A completion tells the user that all
+    /// earlier requests are done too, so only this one may complete.
+    turn: Atomic<u64>,
+    /// The oldest request that can still be reported. The user may have freed any before it.
+    reportable: Atomic<u64>,
+}
+
+// SAFETY: The pointers are only compared, or handed back to the QP's user.
+unsafe impl Send for Ledger {}
+
+// SAFETY: As above, and all else that changes is atomic.
+unsafe impl Sync for Ledger {}
+
+impl Ledger {
+    /// # Safety
+    ///
+    /// `pd` must be valid.
+    unsafe fn new(pd: *mut bindings::ib_pd) -> Self {
+        // SAFETY: By the safety requirements.
+        let (device, dma_lkey) = unsafe { ((*pd).device, (*pd).local_dma_lkey) };
+        Self {
+            qp: core::ptr::null_mut(),
+            cq: core::ptr::null_mut(),
+            device,
+            dma_lkey,
+            receives: true,
+            datagrams: false,
+            issued: Atomic::new(0),
+            returned: Atomic::new(0),
+            turn: Atomic::new(0),
+            reportable: Atomic::new(0),
+        }
+    }
+
+    /// Makes the record for an SRQ in `pd`.
+    ///
+    /// # Safety
+    ///
+    /// `pd` must be a kernel user's, and valid.
+    pub(crate) unsafe fn for_srq(pd: *mut bindings::ib_pd) -> Result<OwnedLedger> {
+        // SAFETY: By the safety requirements.
+        Ok(OwnedLedger(Arc::new(unsafe { Self::new(pd) }, GFP_KERNEL)?))
+    }
+
+    /// Makes the record for the send or receive queue of `qp`.
+    ///
+    /// # Safety
+    ///
+    /// `qp` must be a kernel user's, and valid until the result is dropped.
+    pub(crate) unsafe fn for_qp(qp: *mut bindings::ib_qp, receives: bool) -> Result<OwnedLedger> {
+        // INVARIANT: By the safety requirements, and dropping the result closes the ledger.
+        // SAFETY: The core has set these fields of the valid QP, whose protection domain is too.
+        let ledger = unsafe {
+            Self {
+                qp,
+                cq: if receives {
+                    (*qp).recv_cq
+                } else {
+                    (*qp).send_cq
+                },
+                receives,
+                datagrams: matches!((*qp).qp_type, bindings::IB_QPT_UD | bindings::IB_QPT_GSI),
+                ..Self::new((*qp).pd)
+            }
+        };
+        Ok(OwnedLedger(Arc::new(ledger, GFP_KERNEL)?))
+    }
+
+    /// Waits until no slot holds a token, and returns the number of the next.
+    fn wait(&self) -> u64 {
+        // A driver empties its slots before it returns from a reset, so this does not loop.
+        loop {
+            let returned = self.returned.load(Acquire);
+            if returned == self.issued.load(Relaxed) {
+                return returned;
+            }
+            fsleep(Delta::from_millis(1));
+        }
+    }
+}
+
+/// A queue's own reference to its ledger. Dropping it waits for the tokens, and ends all reporting.
+pub(crate) struct OwnedLedger(Arc<Ledger>);
+
+impl OwnedLedger {
+    /// Waits until no slot holds a token, and voids the completions that have not been polled.
+    pub(crate) fn settle(&self) {
+        let next = self.wait();
+        self.turn.store(next, Relaxed);
+        self.reportable.xchg(next, Full);
+    }
+
+    /// Lets this, the receive queue of a QP, take requests from its SRQ.
+    pub(crate) fn adopter(&self, srq: &Self) -> Adopter {
+        Adopter {
+            from: srq.0.clone(),
+            to: self.0.clone(),
+        }
+    }
+}
+
+impl Deref for OwnedLedger {
+    type Target = Arc<Ledger>;
+
+    fn deref(&self) -> &Arc<Ledger> {
+        &self.0
+    }
+}
+
+impl Drop for OwnedLedger {
+    fn drop(&mut self) {
+        self.wait();
+        self.reportable.xchg(u64::MAX, Full);
+    }
+}
+
+/// The right of a kernel user's QP to take requests from its SRQ.
+pub struct Adopter {
+    from: Arc<Ledger>,
+    to: Arc<Ledger>,
+}
+
+/// The right to a request's buffers.
+pub(super) struct Token {
+    pub(super) ledger: Arc<Ledger>,
+    wr_id: u64,
+    number: u64,
+}
+
+impl Token {
+    pub(super) fn issue(ledger: &Arc<Ledger>, wr_id: u64) -> Self {
+        Self {
+            ledger: ledger.clone(),
+            wr_id,
+            number: ledger.issued.fetch_add(1, Relaxed),
+        }
+    }
+
+    /// Issues the token by which a QP reports this request, if it is of that QP's SRQ.
+    pub(super) fn adopt(&self, by: &Adopter) -> Option<Self> {
+        Arc::ptr_eq(&self.ledger, &by.from).then(|| Self::issue(&by.to, self.wr_id))
+    }
+
+    fn end_turn(&self) -> bool {
+        let next = self.number + 1;
+        self.ledger.turn.cmpxchg(self.number, next, Full).is_ok()
+    }
+
+    /// Ends a request whose buffer has `room` bytes, if it is the oldest.
+    pub(super) fn complete(self, room: u64) -> Option<Completed> {
+        self.end_turn().then(|| Completed {
+            ledger: self.ledger.clone(),
+            wr_id: self.wr_id,
+            number: self.number,
+            room,
+        })
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.end_turn();
+        self.ledger.returned.fetch_add(1, Release);
+    }
+}
+
+/// The right to report one request as complete. It can be dropped in any context.
+pub struct Completed {
+    ledger: Arc<Ledger>,
+    wr_id: u64,
+    number: u64,
+    /// The size of its buffer.
+    room: u64,
+}
+
+impl Completed {
+    /// Returns the request's QP and id, if they are still valid and its user can trust `completion`
+    /// on `cq` to be about them.
+    pub(crate) fn redeem(
+        self,
+        cq: *mut bindings::ib_cq,
+        completion: &Completion,
+    ) -> Option<(*mut bindings::ib_qp, u64)> {
+        let ledger = &self.ledger;
+        let fits = match completion.opcode {
+            Opcode::Recv => ledger.receives && u64::from(completion.byte_len) <= self.room,
+            Opcode::RecvRdmaWithImm => ledger.receives,
+            _ => !ledger.receives,
+        };
+        if !fits || ledger.cq != cq {
+            return None;
+        }
+        let mut oldest = ledger.reportable.load(Relaxed);
+        while oldest <= self.number {
+            match ledger.reportable.cmpxchg(oldest, self.number + 1, Full) {
+                Ok(_) => return Some((ledger.qp, self.wr_id)),
+                Err(changed) => oldest = changed,
+            }
+        }
+        None
+    }
+}

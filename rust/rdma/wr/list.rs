@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lists of requests that a kernel user posts.
+
+use super::{
+    ledger::{
+        Ledger,
+        Token, //
+    },
+    Sge, //
+};
+use crate::{
+    ah,
+    bindings,
+    qp::AddressVector, //
+};
+use core::marker::PhantomData;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// Refuses a list that a process has had the core build: its addresses are not the kernel's.
+///
+/// # Safety
+///
+/// `bad` must be valid for writes.
+pub(crate) unsafe fn refuse<W>(first: *const W, bad: *mut *const W) -> c_int {
+    // SAFETY: By the safety requirements.
+    unsafe { bad.write(first) };
+    EINVAL.to_errno()
+}
+
+/// The requests of one post that no slot has accepted yet.
+///
+/// # Invariants
+///
+/// `next` is null or begins a list that is valid during `'a`, posted to the queue of `ledger`.
+pub struct List<'a, W> {
+    ledger: &'a Arc<Ledger>,
+    next: *const W,
+    /// Invariant, so that the lists of two posts cannot be swapped.
+    _post: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+/// Requests for a send queue.
+pub type SendList<'a> = List<'a, bindings::ib_send_wr>;
+
+/// Requests for a receive queue.
+pub type RecvList<'a> = List<'a, bindings::ib_recv_wr>;
+
+impl<'a, W> List<'a, W> {
+    /// Lets `post` accept requests, and tells the user which was the first that it did not.
+    ///
+    /// # Safety
+    ///
+    /// `first` and `bad` must be the arguments of a post to the queue of `ledger`.
+    pub(crate) unsafe fn post(
+        ledger: &'a Arc<Ledger>,
+        first: *const W,
+        bad: *mut *const W,
+        post: impl FnOnce(&mut Self) -> Result,
+    ) -> c_int {
+        // INVARIANT: By the safety requirements.
+        let mut list = Self {
+            ledger,
+            next: first,
+            _post: PhantomData,
+        };
+        let result = post(&mut list);
+        // The user frees what we refuse, so what counts is the tokens, not what the driver says.
+        if list.next.is_null() {
+            return 0;
+        }
+        // SAFETY: The core always passes a place for this.
+        unsafe { bad.write(list.next) };
+        result.err().unwrap_or(EINVAL).to_errno()
+    }
+}
+
+/// A request that is being posted.
+pub struct Request<'list, 'a, W> {
+    list: &'list mut List<'a, W>,
+    following: *const W,
+    wr_id: u64,
+    pub(super) sges: &'a [Sge],
+    pub(super) inline: bool,
+    pub(super) writable: bool,
+    /// Null unless it is a REG_MR.
+    pub(super) registration: *const bindings::ib_reg_wr,
+}
+
+impl<W> Request<'_, '_, W> {
+    /// Returns the buffer's pieces.
+    pub fn sges(&self) -> &[Sge] {
+        self.sges
+    }
+
+    /// Takes it off the list, which then reports it as posted.
+    pub(super) fn take(self) -> Token {
+        self.list.next = self.following;
+        Token::issue(self.list.ledger, self.wr_id)
+    }
+}
+
+/// # Safety
+///
+/// If `count` is positive, `list` must have that many entries, unchanged during `'a`.
+unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+    match usize::try_from(count) {
+        // SAFETY: By the safety requirements, and the two types have the same layout.
+        Ok(count @ 1..) => unsafe { core::slice::from_raw_parts(list.cast(), count) },
+        _ => &[],
+    }
+}
+
+/// The peer's memory that a request acts on.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    /// Its first byte's address.
+    pub address: u64,
+    /// The key of its region.
+    pub rkey: u32,
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy)]
+pub struct Datagram {
+    /// The way there.
+    pub av: AddressVector,
+    /// The destination QP.
+    pub qpn: u32,
+    /// Its Q_Key. With the top bit set, it stands for the sending QP's.
+    pub qkey: u32,
+}
+
+/// What a send request does.
+#[derive(Clone, Copy)]
+pub enum Operation {
+    /// A SEND on a connection.
+    Send,
+    /// A SEND that invalidates this key of the peer's.
+    SendInvalidate(u32),
+    /// A SEND of a UD or GSI QP.
+    Datagram(Datagram),
+    /// A WRITE.
+    Write(Remote),
+    /// A READ.
+    Read(Remote),
+    /// An atomic compare-and-swap.
+    CompareSwap {
+        /// The word.
+        remote: Remote,
+        /// The expected value.
+        compare: u64,
+        /// The new one.
+        swap: u64,
+    },
+    /// An atomic addition of this number.
+    FetchAdd(Remote, u64),
+    /// The invalidation of this local key.
+    Invalidate(u32),
+    /// A fast registration of the slot's [pages](super::Slot::pages).
+    Register,
+    /// An opcode that a UD or GSI QP does not have, or a SEND without a good address handle.
+    Invalid,
+    /// Anything else.
+    Other,
+}
+
+/// What a send request has besides its buffer.
+#[derive(Clone, Copy)]
+pub struct Header {
+    /// What it does.
+    pub operation: Operation,
+    /// The immediate of a SEND or a WRITE, in network byte order.
+    pub immediate: Option<u32>,
+    /// Whether it waits for earlier requests.
+    pub fence: bool,
+    /// Whether the user wants a completion even if it succeeds.
+    pub signaled: bool,
+    /// Whether the peer should be notified.
+    pub solicited: bool,
+    /// Whether the payload is copied when the request is accepted.
+    pub inline: bool,
+}
+
+impl<'a> SendList<'a> {
+    /// Decodes the first request, which is `wr`.
+    fn operation(&self, wr: &bindings::ib_send_wr) -> Operation {
+        // SAFETY: Both members of the union are plain integers of one size.
+        let key = unsafe { wr.ex.invalidate_rkey };
+        let is_send = matches!(
+            wr.opcode,
+            bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM
+        );
+        let rdma = || {
+            // SAFETY: A WRITE or a READ begins an `ib_rdma_wr`.
+            let wr = unsafe { &*self.next.cast::<bindings::ib_rdma_wr>() };
+            Remote {
+                address: wr.remote_addr,
+                rkey: wr.rkey,
+            }
+        };
+        match wr.opcode {
+            _ if self.ledger.datagrams && is_send => self.datagram(),
+            _ if self.ledger.datagrams => Operation::Invalid,
+            _ if is_send => Operation::Send,
+            bindings::IB_WR_SEND_WITH_INV => Operation::SendInvalidate(key),
+            bindings::IB_WR_RDMA_WRITE | bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
+                Operation::Write(rdma())
+            }
+            bindings::IB_WR_RDMA_READ => Operation::Read(rdma()),
+            bindings::IB_WR_ATOMIC_CMP_AND_SWP | bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
+                // SAFETY: A request with such an opcode begins an `ib_atomic_wr`.
+                let atomic = unsafe { &*self.next.cast::<bindings::ib_atomic_wr>() };
+                let remote = Remote {
+                    address: atomic.remote_addr,
+                    rkey: atomic.rkey,
+                };
+                if wr.opcode == bindings::IB_WR_ATOMIC_FETCH_AND_ADD {
+                    return Operation::FetchAdd(remote, atomic.compare_add);
+                }
+                Operation::CompareSwap {
+                    remote,
+                    compare: atomic.compare_add,
+                    swap: atomic.swap,
+                }
+            }
+            bindings::IB_WR_LOCAL_INV => Operation::Invalidate(key),
+            bindings::IB_WR_REG_MR => Operation::Register,
+            _ => Operation::Other,
+        }
+    }
+
+    /// Decodes the first request, which is a SEND of a UD or GSI QP.
+    fn datagram(&self) -> Operation {
+        // SAFETY: Such a request begins an `ib_ud_wr`.
+        let wr = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
+        // SAFETY: Its address handle is live until it completes.
+        if wr.ah.is_null() || unsafe { (*wr.ah).device } != self.ledger.device {
+            return Operation::Invalid;
+        }
+        Operation::Datagram(Datagram {
+            // SAFETY: As above, and the handle is of our own device.
+            av: *unsafe { ah::Raw::data(wr.ah) },
+            qpn: wr.remote_qpn,
+            qkey: wr.remote_qkey,
+        })
+    }
+
+    /// Returns the first request. It stays the first until a slot accepts it.
+    pub fn first(&mut self) -> Option<(Header, Request<'_, 'a, bindings::ib_send_wr>)> {
+        // SAFETY: The list is valid by the type invariant.
+        let wr = unsafe { self.next.as_ref() }?;
+        let operation = self.operation(wr);
+        let (reads_buffer, writable) = match operation {
+            Operation::Send
+            | Operation::SendInvalidate(_)
+            | Operation::Datagram(_)
+            | Operation::Write(_) => (true, false),
+            Operation::Read(_) | Operation::CompareSwap { .. } | Operation::FetchAdd(..) => {
+                (false, true)
+            }
+            _ => (false, false),
+        };
+        let has_immediate = matches!(
+            wr.opcode,
+            bindings::IB_WR_SEND_WITH_IMM | bindings::IB_WR_RDMA_WRITE_WITH_IMM
+        );
+        let has = |flag| wr.send_flags & flag as c_int != 0;
+        let header = Header {
+            operation,
+            // SAFETY: Both members of the union are plain integers of one size.
+            immediate: has_immediate.then_some(unsafe { wr.ex.imm_data }),
+            fence: has(bindings::IB_SEND_FENCE),
+            signaled: has(bindings::IB_SEND_SIGNALED),
+            solicited: has(bindings::IB_SEND_SOLICITED),
+            inline: has(bindings::IB_SEND_INLINE) && reads_buffer,
+        };
+        let count = if reads_buffer || writable {
+            wr.num_sge
+        } else {
+            0
+        };
+        let request = Request {
+            following: wr.next,
+            // SAFETY: The other member of the union is a pointer, whose bytes we only hand back.
+            wr_id: unsafe { wr.__bindgen_anon_1.wr_id },
+            // SAFETY: These fields of a valid request with a buffer describe its array.
+            sges: unsafe { sges(wr.sg_list, count) },
+            inline: header.inline,
+            writable,
+            registration: match operation {
+                Operation::Register => self.next.cast(),
+                _ => core::ptr::null(),
+            },
+            list: self,
+        };
+        Some((header, request))
+    }
+}
+
+impl<'a> RecvList<'a> {
+    /// Returns the first request. It stays the first until a slot accepts it.
+    pub fn first(&mut self) -> Option<Request<'_, 'a, bindings::ib_recv_wr>> {
+        // SAFETY: The list is valid by the type invariant.
+        let wr = unsafe { self.next.as_ref() }?;
+        Some(Request {
+            following: wr.next,
+            // SAFETY: The other member of the union is a pointer, whose bytes we only hand back.
+            wr_id: unsafe { wr.__bindgen_anon_1.wr_id },
+            // SAFETY: These fields of a valid request describe its array.
+            sges: unsafe { sges(wr.sg_list, wr.num_sge) },
+            inline: false,
+            writable: true,
+            registration: core::ptr::null(),
+            list: self,
+        })
+    }
+}
