@@ -10,7 +10,7 @@
 //! they are, or send them through [`wire`] a packet at a time, with the same effect. Time is in
 //! nanoseconds, on any monotonic clock.
 //!
-//! `Documentation/infiniband/rox/transport.rst` has the rules and the table of errors.
+//! In `Documentation/infiniband/rox`, `transport.rst` has the rules and `errors.rst` the errors.
 
 #![forbid(unsafe_code)]
 #![deny(

@@ -215,7 +215,10 @@ impl Requester {
     /// Enters RTS. Does nothing if the requester has started or failed before.
     pub fn start(&mut self, mut config: Config) {
         if self.state == State::Idle {
-            config.window = config.window.clamp(1, Psn::HALF);
+            config.window = match config.service {
+                Service::Rc => config.window.clamp(1, Psn::HALF),
+                _ => Psn::HALF,
+            };
             *self = Self::with(State::Running, self.acked.index, config);
         }
     }
@@ -239,10 +242,10 @@ impl Requester {
         self.local_due = false;
     }
 
-    /// Tells whether every request that has begun has completed.
+    /// Tells whether every request that has begun has completed, and none has failed.
     #[inline]
     pub fn is_drained(&self) -> bool {
-        self.acked.index == self.fresh
+        self.acked.index == self.fresh && !self.is_failed()
     }
 
     /// Returns from SQE to RTS, with the first request that [`Requester::flush`] has not completed.

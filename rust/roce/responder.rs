@@ -328,11 +328,13 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     fn next_piece(&self, burst: &Burst, start: u32, most: u32) -> Burst {
         let psn = burst.psn.plus(start);
         let rest = burst.packet_count().wrapping_sub(start);
+        // Only the last packet takes the receive of a WRITE, or invalidates a key.
+        let last_differs = match burst.operation {
+            Operation::Write => burst.immediate.is_some(),
+            _ => burst.invalidate.is_some(),
+        };
         let count = match psn.since(self.config.psn) {
-            // Only the last packet of a WRITE with immediate needs the receive.
-            0 if burst.operation == Operation::Write && execute::needs_receive(burst) => {
-                rest.wrapping_sub(1).max(1)
-            }
+            0 if last_differs && burst.last => rest.wrapping_sub(1).max(1),
             0 => rest,
             ahead @ ..Psn::HALF => Psn::HALF.wrapping_sub(ahead),
             _ => self.config.psn.since(psn),
@@ -388,7 +390,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     /// It is offered again until [`Responder::sent`] or [`Responder::fault`] is called.
     #[inline]
     pub fn peek(&mut self, limit: u32) -> Option<Answer> {
-        self.resources.peek(self.config.mtu, self.msn, limit)
+        self.resources.peek(self.config.mtu, limit)
     }
 
     /// Records that the answer from the last [`Responder::peek`] has left.
@@ -397,11 +399,15 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.resources.sent(&answer.response);
     }
 
-    /// Records that the key of that answer no longer lets it be read. This fails the responder.
+    /// Records that the key of that answer no longer lets it be read.
     ///
-    /// Returns the event to raise, unless it had failed before.
+    /// This fails the responder, unless it was answering a duplicate: that can arrive after the
+    /// READ has completed and its key has rightly gone. Returns the event to raise, if any.
     #[cold]
     pub fn fault(&mut self, queue: &mut impl ReceiveQueue, answer: &Answer) -> Option<AsyncEvent> {
+        if self.resources.abandon_repetition() {
+            return None;
+        }
         queue.count(Event::AccessDenied, 1);
         self.resources.clear();
         self.config.psn = answer.response.psn;

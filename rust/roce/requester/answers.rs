@@ -51,9 +51,25 @@ impl Requester {
         (self.state == State::Running && before < outstanding).then_some(before)
     }
 
+    /// Tells whether `ack` is a fatal NAK for the part of the oldest READ that has been answered.
+    ///
+    /// A responder that cannot finish a READ may name the request's PSN, or one that it repeats.
+    #[cold]
+    fn refuses_begun_read(&self, queue: &mut impl SendQueue, ack: &Ack) -> bool {
+        let is_read = |request: Request| request.operation() == Some(Operation::Read);
+        self.state == State::Running
+            && matches!(ack.syndrome, Syndrome::Nak(nak) if nak != Nak::Sequence)
+            && (1..=self.acked.packet).contains(&self.acked.psn.since(ack.psn))
+            && queue
+                .request(self.acked.index)
+                .is_some_and(|it| it.is_ok_and(is_read))
+    }
+
     /// Handles an ACK or a NAK, and completes the requests that it acknowledges.
     pub fn acknowledge(&mut self, queue: &mut impl SendQueue, ack: &Ack) {
-        let Some(before) = self.outstanding_before(ack.psn) else {
+        let before = self.outstanding_before(ack.psn);
+        let Some(before) = before.or_else(|| self.refuses_begun_read(queue, ack).then_some(0))
+        else {
             return queue.count(Event::UnexpectedAck, 1);
         };
         let executed = before.wrapping_add((ack.syndrome == Syndrome::Ack).into());
@@ -132,6 +148,9 @@ impl Requester {
         };
         if response.length != left.min(mtu.span(packets)) || (packets > 1 && response.mtu != mtu) {
             return Ok(Status::LocalLength);
+        }
+        if response.last != (response.length == left) {
+            return Ok(Status::BadResponse);
         }
 
         let placed = match response.original {

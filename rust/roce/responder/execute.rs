@@ -117,7 +117,7 @@ impl Rights {
 
 /// Tells whether any packet of `burst` needs a receive.
 #[inline]
-pub(super) fn needs_receive(burst: &Burst) -> bool {
+fn needs_receive(burst: &Burst) -> bool {
     burst.operation == Operation::Send || (burst.last && burst.immediate.is_some())
 }
 
@@ -136,8 +136,9 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             error,
             uses_receive: self.message.is_some_and(|it| it.reth.is_none()),
         })?;
+        let msn = self.msn.wrapping_add(piece.last.into()) & MASK_24;
         if piece.operation.has_response() {
-            self.answer(sink, piece)?;
+            self.answer(sink, piece, msn)?;
         } else {
             self.place(sink, piece, offset, message)?;
         }
@@ -145,9 +146,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         let psns = piece.psn_count(self.config.mtu);
         self.config.psn = piece.psn.plus(psns);
         self.reply.executed(psns);
-        if piece.last {
-            self.msn = self.msn.wrapping_add(1) & MASK_24;
-        }
+        self.msn = msn;
         if piece.operation.has_response() {
             self.reply.responded();
         } else if piece.ack_request && self.config.service == Service::Rc {
@@ -189,7 +188,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             Operation::Write if piece.last => end == reth.length,
             Operation::Write => end < reth.length,
             Operation::Atomic(_) => {
-                reth.length == ATOMIC_LEN && reth.address % ATOMIC_LEN as u64 == 0
+                reth.length == ATOMIC_LEN && reth.address.checked_rem(ATOMIC_LEN.into()) == Some(0)
             }
             _ => true,
         };
@@ -198,7 +197,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     }
 
     /// Executes a READ, an atomic or a FLUSH, and owes its response.
-    fn answer(&mut self, sink: &mut impl Sink, piece: &Burst) -> Result<(), Refusal> {
+    fn answer(&mut self, sink: &mut impl Sink, piece: &Burst, msn: u32) -> Result<(), Refusal> {
         let fatal = |error| Refusal::Fatal {
             error,
             uses_receive: false,
@@ -229,7 +228,8 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             _ => return Err(fatal(Error::Access)),
         };
         sink.count(event, 1);
-        (self.resources).push(piece.psn, piece.psn_count(self.config.mtu), content);
+        let packets = piece.psn_count(self.config.mtu);
+        self.resources.push(piece.psn, packets, content, msn);
         Ok(())
     }
 

@@ -30,10 +30,14 @@ pub struct Resource {
     psn: Psn,
     packets: u32,
     content: Content,
+    /// The MSN after the request. A later one would tell of requests that are not yet answered.
+    msn: u32,
     /// The next packet to send, while any is owed.
     owed: Option<Psn>,
     /// None has been sent since the request, or its latest duplicate.
     unbegun: bool,
+    /// The whole response has been sent once, so the request may have completed.
+    answered: bool,
 }
 
 /// Response packets to send, and where their payload is.
@@ -110,7 +114,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
 
     /// Adds a request for which there is room, perhaps in place of the oldest.
     #[inline]
-    pub(super) fn push(&mut self, psn: Psn, packets: u32, content: Content) {
+    pub(super) fn push(&mut self, psn: Psn, packets: u32, content: Content, msn: u32) {
         if self.len < self.slots.len() {
             self.len = self.len.wrapping_add(1);
         } else {
@@ -126,8 +130,10 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
                 psn,
                 packets,
                 content,
+                msn,
                 owed: Some(psn),
                 unbegun: true,
+                answered: false,
             };
         }
     }
@@ -161,7 +167,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
     }
 
     #[inline]
-    pub(super) fn peek(&mut self, mtu: Mtu, msn: u32, limit: u32) -> Option<Answer> {
+    pub(super) fn peek(&mut self, mtu: Mtu, limit: u32) -> Option<Answer> {
         let resource = self.get(self.settled)?;
         let (rest, original) = match resource.content {
             Content::Empty => (Reth::default(), None),
@@ -174,7 +180,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
             mtu,
             first: resource.unbegun,
             last: true,
-            msn,
+            msn: resource.msn,
             original,
         };
         let response = whole.slice(0, limit);
@@ -197,6 +203,17 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         }
         resource.owed = (!response.last).then(|| response.psn.plus(response.packet_count()));
         resource.unbegun = false;
+        resource.answered |= response.last;
         self.settle();
+    }
+
+    /// Gives up the response that is due if it is a repetition, and tells whether it was.
+    pub(super) fn abandon_repetition(&mut self) -> bool {
+        let Some(resource) = self.get(self.settled).filter(|it| it.answered) else {
+            return false;
+        };
+        resource.owed = None;
+        self.settle();
+        true
     }
 }
