@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whole IPv4 datagrams, built and checked the way a driver does it.
+//! Whole datagrams, built and checked the way a driver does it.
 
 use roce::wire::{
     self,
     icrc,
     Crc32,
+    Grh,
     Headers,
     Ipv4Udp,
     Packet,
     ParseError,
     ICRC_LEN,
+    IPV6_LEN,
     MAX_HEADER,
-    UDP_LEN, //
+    UDP_LEN,
+    UDP_PORT, //
 };
 
 /// The CRC-32, a byte at a time.
@@ -41,22 +44,34 @@ impl Crc32 for TableCrc {
     }
 }
 
-/// Builds a datagram.
+/// Builds an IPv4 datagram.
 pub fn encode(flow: &Ipv4Udp, id: u16, headers: &Headers, payload: &[u8]) -> Vec<u8> {
+    let (ip, udp) = flow.emit(id, headers.packet_len());
+    seal(&ip, &udp, id, headers, payload)
+}
+
+/// Builds an IPv6 datagram.
+pub fn encode_ipv6(flow: &Grh, source_port: u16, headers: &Headers, payload: &[u8]) -> Vec<u8> {
     let len = headers.packet_len();
-    let (ip, udp) = flow.emit(id, len);
+    let udp = [source_port, UDP_PORT, (UDP_LEN + len) as u16, 0].map(u16::to_be_bytes);
+    let udp = udp.as_flattened().try_into().unwrap();
+    seal(&flow.emit(len), udp, 0, headers, payload)
+}
+
+/// Joins the parts of a datagram, and adds its pad and ICRC.
+fn seal(ip: &[u8], udp: &[u8; UDP_LEN], id: u16, headers: &Headers, payload: &[u8]) -> Vec<u8> {
     let pad = &[0; 3][..headers.pad()];
-    let mut prefix = icrc::Prefix::new(&ip, &udp).expect("our own IPv4 header");
-    let crc = prefix.begin::<TableCrc>(id, len, headers.as_bytes());
+    let mut prefix = icrc::Prefix::new(ip, udp).expect("our own IP header");
+    let crc = prefix.begin::<TableCrc>(id, headers.packet_len(), headers.as_bytes());
     let crc = TableCrc::update(TableCrc::update(crc, payload), pad);
     let icrc = icrc::finish(crc);
-    [&ip[..], &udp, headers.as_bytes(), payload, pad, &icrc].concat()
+    [ip, udp, headers.as_bytes(), payload, pad, &icrc].concat()
 }
 
 /// Why a datagram was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dropped {
-    /// It has no whole IPv4 and UDP header.
+    /// It has no whole IP and UDP header.
     Network,
     /// Its transport headers were refused.
     Parse(ParseError),
@@ -67,7 +82,10 @@ pub enum Dropped {
 /// Checks a datagram, and returns its headers and payload.
 pub fn decode(datagram: &[u8]) -> Result<(Packet, &[u8]), Dropped> {
     let split = || {
-        let ip_len = usize::from(datagram.first()? & 0xf) * 4;
+        let ip_len = match datagram.first()? {
+            0x60..=0x6f => IPV6_LEN,
+            first => usize::from(first & 0xf) * 4,
+        };
         let (ip, rest) = datagram.split_at_checked(ip_len)?;
         let (udp, bytes) = rest.split_first_chunk::<UDP_LEN>()?;
         let prefix = icrc::Prefix::new(ip, udp)?;

@@ -3,26 +3,28 @@
 //! A simulator for the `roce` crate, and the parts that its tests are built from.
 //!
 //! A seed makes a [`Scenario`]. A [`World`] plays it between two real endpoints in virtual time,
-//! and [`model`] judges the result from the scenario alone.
+//! and a model judges the result from the scenario alone. [`explore`] does that for many seeds,
+//! and shrinks a scenario that fails.
 
 pub mod codec;
+mod endpoint;
 mod link;
-pub mod model;
+mod model;
 pub mod queues;
 mod random;
 pub mod scenario;
+pub mod shrink;
 mod world;
 
 pub use crate::{
+    endpoint::Endpoint,
     random::{
         for_each_seed,
         Rng, //
     },
     scenario::Scenario,
-    world::{
-        Endpoint,
-        World, //
-    }, //
+    shrink::explore,
+    world::World, //
 };
 
 /// A responder whose resources are on the heap.

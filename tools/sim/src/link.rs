@@ -15,7 +15,7 @@ use crate::{
 ///
 /// A storm lasts four time-outs and the calm two. Seven retries outlast that, so a correct
 /// transport always finishes, and the model need not excuse bad luck.
-fn is_stormy(now: u64) -> bool {
+pub(crate) fn is_stormy(now: u64) -> bool {
     now / TIMEOUT % 6 < 4
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn carry(
         }
         if rng.percent(harm.corruption) {
             // Half of the damage is aimed at the headers, which are a small part of the bytes.
-            let reach = rng.pick(&[60, usize::MAX]).min(datagram.len());
+            let reach = rng.pick(&[80, usize::MAX]).min(datagram.len());
             let at = rng.range(0..=reach as u32 - 1) as usize;
             if rng.percent(20) {
                 datagram.truncate(at);

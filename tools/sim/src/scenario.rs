@@ -2,27 +2,28 @@
 
 //! What a seed decides before a run starts: the connection, the work and the trouble.
 
-use roce::{
-    requester::{
-        self,
-        Request,
-        Verb, //
-    },
-    AckTimeout,
-    Mtu,
-    Operation,
-    Psn,
-    RnrTimer,
-    Service,
-    Status, //
+mod message;
+
+use std::{
+    fmt,
+    sync::LazyLock, //
 };
 
+use roce::{
+    requester,
+    AckTimeout,
+    Mtu,
+    Psn,
+    RnrTimer,
+    Service, //
+};
+
+pub use self::message::{
+    Message,
+    Mistake, //
+};
 use crate::{
-    queues::{
-        Receive,
-        BASE,
-        RKEY, //
-    },
+    queues::RKEY,
     Rng, //
 };
 
@@ -34,6 +35,16 @@ pub const TIMEOUT: u64 = 4096 << TIMEOUT_CODE;
 
 /// The size of each side's region. It is small, so that WRITEs overlap and their order shows.
 pub const REGION: u32 = 48 << 10;
+
+/// Returns what a region holds at first: bytes that differ enough to show a READ of wrong ones.
+pub fn initial_memory() -> Vec<u8> {
+    static MEMORY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut memory = Rng::new(0).bytes(REGION as usize);
+        memory[..8 * message::HOT_WORDS as usize].fill(0);
+        memory
+    });
+    MEMORY.clone()
+}
 
 /// How bursts reach the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,113 +72,6 @@ pub struct Harm {
     pub corruption: u32,
 }
 
-/// A mistake in one message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mistake {
-    /// The work request is malformed.
-    BadRequest,
-    /// Its payload has a bad key, at least in part.
-    BadLocalKey,
-    /// A WRITE with no immediate has a bad key.
-    BadRemoteKey,
-    /// A SEND's receive is too short.
-    ShortReceive,
-    /// A SEND's receive has a bad key, at least in part.
-    BadReceiveKey,
-}
-
-/// A work request, and the receive that the peer posts for it.
-#[derive(Clone, Debug)]
-pub struct Message {
-    /// When it is posted.
-    pub post_at: u64,
-    /// The request.
-    pub request: Request,
-    /// The part of its payload that can be read: all, but for [`Mistake::BadLocalKey`].
-    pub payload: Vec<u8>,
-    /// The receive that it needs, and when that is posted.
-    pub receive: Option<(u64, Receive)>,
-    /// What is wrong with it.
-    pub mistake: Option<Mistake>,
-}
-
-impl Message {
-    fn random(rng: &mut Rng, mtu: Mtu, post_at: u64) -> Self {
-        let length = match rng.range(0..=9) {
-            0 => 0,
-            1..=3 => rng.range(1..=mtu.bytes()),
-            4..=6 => mtu.bytes() * rng.range(1..=4) + rng.range(0..=2) - 1,
-            7..=8 => rng.range(0..=mtu.bytes() * 8),
-            _ => rng.range(0..=REGION),
-        };
-        let verb = match rng.range(0..=1) {
-            0 => Verb::Send,
-            _ if length == 0 => Verb::Remote {
-                operation: Operation::Write,
-                address: rng.bits(),
-                rkey: 0,
-            },
-            _ => Verb::Remote {
-                operation: Operation::Write,
-                address: BASE + u64::from(rng.range(0..=REGION - length)),
-                rkey: RKEY,
-            },
-        };
-        let immediate = rng.percent(50).then(|| (rng.bits() as u32).to_be_bytes());
-        let capacity = match verb {
-            Verb::Send => Some(length + rng.pick(&[0, 0, 1, 5000])),
-            _ => immediate.map(|_| rng.pick(&[0, 16])),
-        };
-        Self {
-            post_at,
-            request: Request {
-                verb,
-                length,
-                immediate,
-                solicited: rng.percent(30),
-                fence: false,
-            },
-            payload: rng.bytes(length as usize),
-            receive: capacity.map(|capacity| (0, Receive::new(capacity))),
-            mistake: None,
-        }
-    }
-
-    /// Returns what the send queue says of it.
-    pub fn entry(&self) -> Result<Request, Status> {
-        match self.mistake {
-            Some(Mistake::BadRequest) => Err(Status::LocalQpOperation),
-            _ => Ok(self.request),
-        }
-    }
-
-    /// Puts in a mistake that suits it.
-    fn spoil(&mut self, rng: &mut Rng) {
-        let length = self.request.length;
-        let cut = rng.range(0..=length.saturating_sub(1));
-        let choice = if length == 0 { 0 } else { rng.range(0..=4) };
-        self.mistake = Some(match (choice, &mut self.request.verb, &mut self.receive) {
-            (0, ..) => Mistake::BadRequest,
-            (2.., Verb::Remote { rkey, .. }, None) => {
-                *rkey ^= 1;
-                Mistake::BadRemoteKey
-            }
-            (2, Verb::Send, Some((_, receive))) => {
-                receive.capacity = Ok(cut);
-                Mistake::ShortReceive
-            }
-            (3.., Verb::Send, Some((_, receive))) => {
-                receive.writable = cut as usize;
-                Mistake::BadReceiveKey
-            }
-            _ => {
-                self.payload.truncate(cut as usize);
-                Mistake::BadLocalKey
-            }
-        });
-    }
-}
-
 /// The traffic in one direction.
 #[derive(Clone, Debug)]
 pub struct Flow {
@@ -175,41 +79,63 @@ pub struct Flow {
     pub config: requester::Config,
     /// The receiver's `min_rnr_timer`.
     pub min_rnr_timer: RnrTimer,
+    /// The receiver's `max_dest_rd_atomic`.
+    pub max_dest_rd_atomic: u8,
     /// The first request's index.
     pub base: u32,
     /// How many requests the sender can read at once.
     pub copies: usize,
+    /// When the sender enters SQD. It returns to RTS a while after it has drained.
+    pub pauses: Vec<u64>,
     /// The messages, in order.
     pub messages: Vec<Message>,
 }
 
 impl Flow {
-    fn random(rng: &mut Rng, mtu: Mtu) -> Self {
-        let mut time = 0;
-        let gap = rng.pick(&[0, 50_000, TIMEOUT as u32]);
-        let messages = (0..rng.range(1..=16))
-            .map(|_| {
-                time += u64::from(rng.range(0..=gap));
-                Message::random(rng, mtu, time)
+    fn random(rng: &mut Rng, service: Service, mtu: Mtu) -> Self {
+        let mut post_at = 0;
+        let gap = rng.pick(&[0, 0, 50_000, TIMEOUT as u32]);
+        let messages = (1..=rng.range(1..=20))
+            .map(|i| {
+                post_at += u64::from(rng.range(0..=gap));
+                Message {
+                    post_at,
+                    ..Message::random(rng, service, mtu, RKEY + i)
+                }
             })
             .collect();
+        let max_rd_atomic = rng.pick(&[1, 2, 3, 16]);
         Self {
             config: requester::Config {
-                service: Service::Rc,
+                service,
                 // Most runs cross the end or the middle of the PSN space.
                 psn: Psn::new(rng.pick(&[0, 0, Psn::HALF, 0x12_3456])).minus(rng.range(0..=100)),
                 mtu,
                 timeout: AckTimeout::new(TIMEOUT_CODE).unwrap(),
                 retry_count: 7,
                 rnr_retry: 7,
-                max_rd_atomic: 0,
+                max_rd_atomic,
                 window: rng.pick(&[1, 3, 16, 64, 100, 256, Psn::HALF]),
             },
             min_rnr_timer: RnrTimer::new(rng.range(5..=16) as u8).unwrap(),
+            max_dest_rd_atomic: max_rd_atomic + rng.pick(&[0, 0, 1, 100]),
             base: 0u32.wrapping_sub(rng.range(0..=20)),
-            copies: rng.pick(&[1, 2, 8, 64]),
+            copies: rng.pick(&[1, 2, 8, 64, 64]),
+            pauses: Vec::new(),
             messages,
         }
+    }
+
+    /// Returns when the last message for the peer is posted.
+    fn last_post(&self) -> u64 {
+        let last = self.messages.iter().rfind(|m| m.operation().is_some());
+        last.map_or(0, |m| m.post_at)
+    }
+
+    /// Finds its mistake, after the position of that message.
+    pub fn mistake(&self) -> Option<(usize, Mistake)> {
+        let mut messages = self.messages.iter().enumerate();
+        messages.find_map(|(i, message)| Some((i, message.mistake?)))
     }
 }
 
@@ -220,24 +146,47 @@ pub struct Scenario {
     pub flows: [Flow; 2],
     /// How it travels.
     pub path: Path,
+    /// The addresses are IPv6.
+    pub ipv6: bool,
     /// The link's delay in one direction.
     pub latency: u64,
     /// What the link does in a storm.
     pub harm: Harm,
     /// From this time on, the link loses everything.
     pub cut_at: Option<u64>,
+    /// The chance in a hundred that memory is not ready for a burst.
+    pub stalls: u32,
+    /// The seed of all that is decided during the run.
+    pub schedule: u64,
 }
 
 impl Scenario {
     /// Makes traffic in both directions, with nothing in its way.
-    pub fn new(rng: &mut Rng, path: Path) -> Self {
+    pub fn new(rng: &mut Rng, service: Service, path: Path) -> Self {
         let mtu = Mtu::from_code(rng.pick(&[1, 1, 1, 2, 3, 4, 5])).unwrap();
         Self {
-            flows: [Flow::random(rng, mtu), Flow::random(rng, mtu)],
+            flows: [(); 2].map(|()| Flow::random(rng, service, mtu)),
             path,
+            ipv6: rng.percent(50),
             latency: rng.range(1_000..=100_000).into(),
             harm: Harm::default(),
             cut_at: None,
+            stalls: 0,
+            schedule: rng.bits(),
+        }
+    }
+
+    /// Returns the service of both QPs.
+    pub fn service(&self) -> Service {
+        self.flows[0].config.service
+    }
+
+    /// Tells whether every packet arrives, once and in order.
+    pub fn is_orderly(&self) -> bool {
+        match self.path {
+            Path::Wire => self.harm == Harm::default() && self.cut_at.is_none(),
+            Path::Direct => true,
+            Path::Mixed => false,
         }
     }
 
@@ -271,18 +220,77 @@ impl Scenario {
         self
     }
 
-    /// Puts a mistake in one message of the first side.
-    pub fn with_mistake(mut self, rng: &mut Rng) -> Self {
-        let messages = &mut self.flows[0].messages;
-        let victim = rng.range(0..=messages.len() as u32 - 1);
-        messages[victim as usize].spoil(rng);
+    /// Makes memory wait, as pages that are absent do.
+    pub fn with_stalls(mut self, rng: &mut Rng) -> Self {
+        self.stalls = rng.pick(&[2, 10, 30]);
         self
     }
 
-    /// Cuts the link for good before the first side has posted its last message.
-    pub fn with_cut(mut self, rng: &mut Rng) -> Self {
-        let last = self.flows[0].messages.last().map_or(0, |m| m.post_at);
-        self.cut_at = Some(rng.range(0..=last as u32).into());
+    /// Sends each side through SQD a few times.
+    pub fn with_pauses(mut self, rng: &mut Rng) -> Self {
+        for flow in &mut self.flows {
+            let span = flow.last_post() + 4 * self.latency;
+            let pause = |_| rng.range(0..=span as u32).into();
+            flow.pauses = (0..3).map(pause).collect();
+        }
         self
+    }
+
+    /// Lets each side have more requests wait for a response than its peer remembers.
+    pub fn with_too_few_resources(mut self, rng: &mut Rng) -> Self {
+        for flow in &mut self.flows {
+            flow.config.max_rd_atomic = flow.max_dest_rd_atomic + rng.pick(&[1, 16]);
+        }
+        self
+    }
+
+    /// Puts a mistake in one message of the first side.
+    pub fn with_mistake(mut self, rng: &mut Rng) -> Self {
+        let service = self.service();
+        let messages = &mut self.flows[0].messages;
+        let victim = rng.range(0..=messages.len() as u32 - 1);
+        messages[victim as usize].spoil(rng, service);
+        self
+    }
+
+    /// Cuts the link for good before the first side has posted its last message for the peer.
+    pub fn with_cut(mut self, rng: &mut Rng) -> Self {
+        self.cut_at = Some(rng.range(0..=self.flows[0].last_post() as u32).into());
+        self
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            path,
+            ipv6,
+            latency,
+            harm,
+            cut_at,
+            stalls,
+            ..
+        } = self;
+        writeln!(
+            f,
+            "{path:?}, IPv6 {ipv6}, latency {latency}, stalls {stalls}, cut at {cut_at:?}"
+        )?;
+        writeln!(f, "{harm:?}")?;
+        for (name, flow) in ["A", "B"].iter().zip(&self.flows) {
+            writeln!(f, "{name}: {:?}, pauses {:?}", flow.config, flow.pauses)?;
+            writeln!(
+                f,
+                "   to {:?}, max_dest_rd_atomic {}",
+                flow.min_rnr_timer, flow.max_dest_rd_atomic
+            )?;
+            for m in &flow.messages {
+                writeln!(
+                    f,
+                    "{:>10} {:?} {:?} {:?}",
+                    m.post_at, m.request, m.receive, m.mistake
+                )?;
+            }
+        }
+        Ok(())
     }
 }

@@ -5,79 +5,60 @@
 //! An endpoint runs only when a post, a packet, its timer or its own leftover work asks for it.
 //! A wake-up that the transport forgets therefore shows as work that never completes.
 
+mod receive;
+mod send;
+
 use std::{
     collections::BTreeMap,
-    env,
     fmt,
-    mem, //
+    mem,
+    net::Ipv6Addr, //
 };
 
 use roce::{
-    requester::{
-        Transmit,
-        Wake, //
-    },
-    responder,
+    requester::Wake,
+    responder::Resource,
     wire::{
-        Body,
+        Grh,
         Headers,
         Ipv4Udp, //
     },
-    Ack,
-    AsyncEvent,
-    Burst,
-    Pkey,
-    Qpn,
-    Requester,
-    Status, //
+    Service, //
 };
 
 use crate::{
     codec,
+    endpoint::{
+        Datagram,
+        Phase, //
+    },
     link,
     model,
     queues::{
         Receive,
-        Receives,
-        Sends, //
+        Stall, //
     },
     scenario::{
         Path,
-        REGION, //
+        TIMEOUT, //
     },
-    Responder,
+    Endpoint,
     Rng,
-    Scenario,
-    ALL_RIGHTS, //
+    Scenario, //
 };
 
 /// A run with more steps than this is a livelock or a storm of packets.
 const MAX_STEPS: u32 = 1_000_000;
 
-/// One side's QP, and what has been seen of it.
-pub struct Endpoint {
-    requester: Requester,
-    responder: Responder,
-    /// Its send queue.
-    pub sends: Sends,
-    /// Its receive queue and memory.
-    pub receives: Receives,
-    /// The asynchronous events of its failure.
-    pub events: Vec<AsyncEvent>,
-    /// How often it reported its first request.
-    pub first_requests: u32,
-    /// How many request packets it sent.
-    pub packets_sent: u64,
-    inbox: Vec<Vec<u8>>,
-    deadline: Option<u64>,
-    run_pending: bool,
-}
+const SOURCE_PORT: u16 = 49152;
 
 /// Something that happens to one side.
 enum Step {
     PostSend,
     PostReceive(Receive),
-    Arrive(Vec<u8>),
+    Pause,
+    Resume,
+    Arrive(Datagram),
     Timer,
     Run,
 }
@@ -85,7 +66,7 @@ enum Step {
 /// A scenario being played.
 pub struct World<'a> {
     scenario: &'a Scenario,
-    rng: &'a mut Rng,
+    rng: Rng,
     ends: [Endpoint; 2],
     now: u64,
     /// Steps by time, and then in the order of their scheduling.
@@ -96,24 +77,27 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     /// Plays a scenario until nothing more happens, checks it against the model, and returns the
-    /// endpoints.
-    pub fn play(scenario: &'a Scenario, rng: &'a mut Rng) -> [Endpoint; 2] {
+    /// endpoints. With `tracing`, it prints every burst and answer.
+    pub fn play(scenario: &'a Scenario, tracing: bool) -> [Endpoint; 2] {
+        let flows = &scenario.flows;
         let mut world = Self {
             scenario,
-            rng,
-            ends: [0, 1].map(|side| Self::endpoint(scenario, side)),
+            rng: Rng::new(scenario.schedule),
+            ends: [0, 1].map(|side| Endpoint::new(&flows[side], &flows[1 - side])),
             now: 0,
             agenda: BTreeMap::new(),
             scheduled: 0,
-            tracing: env::var_os("ROX_SIM_SEED").is_some(),
+            tracing,
         };
-        for (side, flow) in scenario.flows.iter().enumerate() {
-            world.trace(side, format_args!("{:?}", flow.config));
+        for (side, flow) in flows.iter().enumerate() {
             for message in &flow.messages {
                 if let Some((time, receive)) = message.receive {
                     world.schedule(time, 1 - side, Step::PostReceive(receive));
                 }
                 world.schedule(message.post_at, side, Step::PostSend);
+            }
+            for &time in &flow.pauses {
+                world.schedule(time, side, Step::Pause);
             }
         }
 
@@ -126,36 +110,6 @@ impl<'a> World<'a> {
             world.step(side, step);
         }
         panic!("still busy after {MAX_STEPS} steps");
-    }
-
-    fn endpoint(scenario: &Scenario, side: usize) -> Endpoint {
-        let (outgoing, incoming) = (&scenario.flows[side], &scenario.flows[1 - side]);
-        let mut requester = Requester::new(outgoing.base);
-        requester.start(outgoing.config);
-        let mut responder = Responder::new(Vec::new());
-        responder.configure(responder::Config {
-            service: incoming.config.service,
-            psn: incoming.config.psn,
-            mtu: incoming.config.mtu,
-            min_rnr_timer: incoming.min_rnr_timer,
-            rights: ALL_RIGHTS,
-        });
-        Endpoint {
-            requester,
-            responder,
-            sends: Sends {
-                base: outgoing.base,
-                copies: Some(outgoing.copies),
-                ..Sends::default()
-            },
-            receives: Receives::new(REGION as usize),
-            events: Vec::new(),
-            first_requests: 0,
-            packets_sent: 0,
-            inbox: Vec::new(),
-            deadline: None,
-            run_pending: false,
-        }
     }
 
     fn trace(&self, side: usize, what: fmt::Arguments<'_>) {
@@ -190,9 +144,15 @@ impl<'a> World<'a> {
                     return;
                 }
             }
-            Step::Arrive(datagram) => end.inbox.push(datagram),
+            Step::Pause if end.phase == Phase::Sending && !end.requester.is_failed() => {
+                end.phase = Phase::Draining;
+                end.requester.set_draining(true);
+                self.trace(side, format_args!("enters SQD"));
+            }
+            Step::Resume => self.resume(side),
+            Step::Arrive(datagram) => end.inbox.push_back(datagram),
             Step::Timer if end.deadline == Some(self.now) => end.deadline = None,
-            Step::Timer => return,
+            Step::Timer | Step::Pause => return,
             Step::Run => return self.run(side),
         }
         self.wake(side);
@@ -215,142 +175,114 @@ impl<'a> World<'a> {
                 }
             }
         }
+        self.note_drained(side);
         self.flush(side);
+        self.poll(side);
         model::check_step(self.scenario, &self.ends);
     }
 
-    /// Fails both halves if either has failed, and flushes a little.
+    fn note_drained(&mut self, side: usize) {
+        let end = &mut self.ends[side];
+        if end.phase == Phase::Draining && end.requester.is_drained() {
+            assert!(end.sends.completed.len() >= end.begun, "not yet drained");
+            end.phase = Phase::Drained;
+            let pause = self.rng.pick(&[0, 10_000, TIMEOUT]);
+            self.schedule(self.now + pause, side, Step::Resume);
+        }
+    }
+
+    /// Returns from SQD to RTS, with new room for what the responder remembers.
+    fn resume(&mut self, side: usize) {
+        self.trace(side, format_args!("leaves SQD"));
+        let flows = &self.scenario.flows;
+        let resources = flows[1 - side].max_dest_rd_atomic + self.rng.pick(&[0, 1, 3]);
+        let end = &mut self.ends[side];
+        // With too few of them, fewer still could forget a response that is owed.
+        if flows[1 - side].config.max_rd_atomic <= flows[1 - side].max_dest_rd_atomic {
+            (end.responder).set_resources(vec![Resource::default(); resources.into()]);
+        }
+        end.requester.reconfigure(flows[side].config);
+        end.requester.set_draining(false);
+        end.phase = Phase::Sending;
+    }
+
+    /// Moves a QP that has failed to ERR or SQE, and flushes a little. SQE ends at once.
     fn flush(&mut self, side: usize) {
         let end = &mut self.ends[side];
-        if end.requester.is_failed() || end.responder.is_failed() {
+        let is_reliable = self.scenario.service() == Service::Rc;
+        if end.responder.is_failed() || (end.requester.is_failed() && is_reliable) {
             end.requester.fail();
             end.responder.fail();
-            let more_sends = end.requester.flush(&mut end.sends, 3);
-            let more_receives = end.responder.flush(&mut end.receives, 3);
-            if more_sends || more_receives {
-                self.wake(side);
-            }
+        }
+        let more_sends = end.requester.flush(&mut end.sends, 3);
+        let more_receives = end.responder.flush(&mut end.receives, 3);
+        if more_sends || more_receives {
+            self.wake(side);
+        } else if end.requester.is_failed() && !end.responder.is_failed() {
+            end.requester.recover();
+            end.requester.set_draining(end.phase != Phase::Sending);
+            end.begun = end.sends.completed.len();
+            self.wake(side);
         }
     }
 
-    fn read_inbox(&mut self, side: usize) {
-        for datagram in mem::take(&mut self.ends[side].inbox) {
-            match codec::decode(&datagram).map(|(packet, payload)| (packet.body, payload)) {
-                Ok((Body::Request(burst), payload)) => {
-                    assert!(!self.deliver(side, &burst, payload));
-                }
-                Ok((Body::Ack(ack), _)) => self.acknowledge(side, &ack),
-                Ok((body, _)) => panic!("nobody sent {body:?}"),
-                Err(why) => self.trace(side, format_args!("drops a datagram: {why:?}")),
-            }
-            // Batches end anywhere.
-            if self.rng.percent(20) {
-                self.answer(side);
-            }
-        }
-        self.answer(side);
-    }
-
-    /// Gives a burst to a responder, and tells whether its payload could not be read.
-    fn deliver(&mut self, side: usize, burst: &Burst, payload: &[u8]) -> bool {
-        self.trace(side, format_args!("gets {burst:?}"));
+    /// Has the peer deregister the key of each READ, WRITE, atomic or FLUSH that has succeeded.
+    fn poll(&mut self, side: usize) {
         let end = &mut self.ends[side];
-        let sink = &mut end.receives.sink(payload);
-        let outcome = end.responder.receive(sink, burst);
-        end.events.extend(outcome.event);
-        end.first_requests += u32::from(outcome.first_request);
-        outcome.source_fault
-    }
-
-    fn acknowledge(&mut self, side: usize, ack: &Ack) {
-        self.trace(side, format_args!("gets {ack:?}"));
-        let end = &mut self.ends[side];
-        end.requester.acknowledge(&mut end.sends, ack);
-    }
-
-    fn answer(&mut self, side: usize) {
-        if let Some(ack) = self.ends[side].responder.take_ack() {
-            self.transmit(side, &ack.emit(Qpn::default(), Pkey::DEFAULT), &[]);
+        let done = model::successes(&end.sends.completed);
+        let new = mem::replace(&mut end.polled, done)..done;
+        for message in &self.scenario.flows[side].messages[new] {
+            if let Some(key) = message.own_key() {
+                self.ends[1 - side].receives.keys.remove(&key);
+            }
         }
     }
 
-    fn transmit(&mut self, side: usize, headers: &Headers, payload: &[u8]) {
-        let flow = Ipv4Udp {
-            source: [192, 0, 2, 1 + side as u8],
-            destination: [192, 0, 2, 2 - side as u8],
-            tos: 0,
-            ttl: 64,
-            source_port: 49152,
+    /// Chooses the path of one burst.
+    fn goes_directly(&mut self) -> bool {
+        match self.scenario.path {
+            Path::Wire => false,
+            Path::Direct => true,
+            Path::Mixed => self.rng.percent(50),
+        }
+    }
+
+    /// Chooses whether memory is ready for one burst.
+    fn stall(&mut self) -> Stall {
+        let stalls = self.rng.percent(self.scenario.stalls);
+        Stall(stalls.then(|| self.rng.pick(&[0, 0, 1, 2])))
+    }
+
+    /// Returns the network header of what a side sends.
+    fn network_header(&self, side: usize) -> Grh {
+        let gid = |side| model::gid(self.scenario, side);
+        Grh {
+            source: gid(side),
+            destination: gid(1 - side),
+            traffic_class: 0,
+            flow_label: 0,
+            hop_limit: 64,
+        }
+    }
+
+    fn transmit(&mut self, side: usize, headers: &Headers, payload: &[u8], origin: Option<usize>) {
+        let grh = self.network_header(side);
+        let octets = |gid: Ipv6Addr| Some(gid.to_ipv4_mapped()?.octets());
+        let bytes = match octets(grh.source).zip(octets(grh.destination)) {
+            Some((source, destination)) => {
+                let flow = Ipv4Udp {
+                    source,
+                    destination,
+                    tos: grh.traffic_class,
+                    ttl: grh.hop_limit,
+                    source_port: SOURCE_PORT,
+                };
+                codec::encode(&flow, self.rng.bits() as u16, headers, payload)
+            }
+            None => codec::encode_ipv6(&grh, SOURCE_PORT, headers, payload),
         };
-        let datagram = codec::encode(&flow, self.rng.bits() as u16, headers, payload);
-        for (time, datagram) in link::carry(self.scenario, self.rng, self.now, datagram) {
-            self.schedule(time, 1 - side, Step::Arrive(datagram));
-        }
-    }
-
-    /// Sends bursts until none is offered or the run's budget is spent.
-    fn send(&mut self, side: usize) {
-        let mut budget = self.rng.pick(&[5, 40, 1000, 1000]);
-        while budget != 0 {
-            let limit = self.rng.pick(&[1, 7, u32::MAX, u32::MAX]).min(budget);
-            let end = &mut self.ends[side];
-            let Some(transmit) = end.requester.peek(&mut end.sends, limit) else {
-                return;
-            };
-            assert!(transmit.burst.packet_count() <= limit);
-            budget -= transmit.burst.packet_count();
-
-            let message = &self.scenario.flows[side].messages[end.sends.position(transmit.index)];
-            let payload = message.payload.get(transmit.offset as usize..);
-            let payload = payload.unwrap_or_default();
-            let direct = match self.scenario.path {
-                Path::Wire => false,
-                Path::Direct => true,
-                Path::Mixed => self.rng.percent(50),
-            };
-            if !direct {
-                self.send_on_wire(side, &transmit, payload);
-            } else if self.rng.percent(90) {
-                self.send_directly(side, &transmit, payload);
-            } else {
-                // Someone else holds the peer's receive half.
-                break;
-            }
-        }
-        self.wake(side);
-    }
-
-    fn send_on_wire(&mut self, side: usize, transmit: &Transmit, payload: &[u8]) {
-        let unreadable = payload.len() < transmit.burst.length as usize;
-        if !unreadable {
-            for (offset, packet) in transmit.burst.packets() {
-                let headers = packet.emit(Qpn::default(), Pkey::DEFAULT);
-                let payload = &payload[offset as usize..][..packet.length as usize];
-                self.transmit(side, &headers, payload);
-            }
-        }
-        self.commit(side, transmit, unreadable);
-    }
-
-    fn send_directly(&mut self, side: usize, transmit: &Transmit, payload: &[u8]) {
-        let peer = 1 - side;
-        let unreadable = self.deliver(peer, &transmit.burst, payload);
-        self.flush(peer);
-        self.commit(side, transmit, unreadable);
-        if let Some(ack) = self.ends[peer].responder.take_ack() {
-            self.acknowledge(side, &ack);
-        }
-    }
-
-    fn commit(&mut self, side: usize, transmit: &Transmit, unreadable: bool) {
-        let verb = if unreadable { "cannot read" } else { "sent" };
-        self.trace(side, format_args!("{verb} {transmit:?}"));
-        let end = &mut self.ends[side];
-        if unreadable {
-            end.requester.fault(transmit, Status::LocalProtection);
-        } else {
-            end.requester.sent(&mut end.sends, transmit);
-            end.packets_sent += u64::from(transmit.burst.packet_count());
+        for (time, bytes) in link::carry(self.scenario, &mut self.rng, self.now, bytes) {
+            self.schedule(time, 1 - side, Step::Arrive(Datagram { bytes, origin }));
         }
     }
 }

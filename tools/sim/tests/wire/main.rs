@@ -2,6 +2,8 @@
 
 //! Wire formats and the ICRC, against datagrams from an independent encoder.
 
+mod operations;
+
 use std::cell::Cell;
 
 use roce::{

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One side's QP, and what has been seen of it.
+
+use std::collections::VecDeque;
+
+use roce::{
+    responder::{
+        self,
+        Resource, //
+    },
+    AsyncEvent,
+    Requester, //
+};
+
+use crate::{
+    queues::{
+        Receives,
+        Sends, //
+    },
+    scenario::{
+        initial_memory,
+        Flow,
+        Message,
+        Mistake, //
+    },
+    Responder,
+    ALL_RIGHTS, //
+};
+
+/// A datagram on its way.
+pub(crate) struct Datagram {
+    pub(crate) bytes: Vec<u8>,
+    /// The position of the message that a request packet is from. Only the model is told.
+    pub(crate) origin: Option<usize>,
+}
+
+/// The states of a QP that the state machines leave to the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Sending,
+    Draining,
+    Drained,
+}
+
+/// One side's QP, and what has been seen of it.
+pub struct Endpoint {
+    pub(crate) requester: Requester,
+    pub(crate) responder: Responder,
+    /// Its send queue.
+    pub sends: Sends,
+    /// Its receive queue and memory.
+    pub receives: Receives,
+    /// The asynchronous events of its failure.
+    pub events: Vec<AsyncEvent>,
+    /// How often it reported its first request.
+    pub first_requests: u32,
+    /// How many request packets it sent.
+    pub packets_sent: u64,
+    /// The position of the first request that it has not begun.
+    pub begun: usize,
+    /// The position of each unreliable message that it received.
+    pub arrivals: Vec<usize>,
+    pub(crate) phase: Phase,
+    pub(crate) inbox: VecDeque<Datagram>,
+    pub(crate) deadline: Option<u64>,
+    pub(crate) run_pending: bool,
+    /// How many completions its user has acted on.
+    pub(crate) polled: usize,
+}
+
+impl Endpoint {
+    /// Makes a QP in RTS.
+    pub(crate) fn new(outgoing: &Flow, incoming: &Flow) -> Self {
+        let mut requester = Requester::new(outgoing.base);
+        requester.start(outgoing.config);
+        let resources = vec![Resource::default(); incoming.max_dest_rd_atomic.into()];
+        let mut responder = Responder::new(resources);
+        responder.configure(responder::Config {
+            service: incoming.config.service,
+            psn: incoming.config.psn,
+            mtu: incoming.config.mtu,
+            min_rnr_timer: incoming.min_rnr_timer,
+            rights: ALL_RIGHTS,
+        });
+
+        let mut sends = Sends {
+            base: outgoing.base,
+            copies: Some(outgoing.copies),
+            ..Sends::default()
+        };
+        if let Some((position, Mistake::BadLocalKey(good))) = outgoing.mistake() {
+            sends.writable.insert(position, good);
+        }
+        let mut receives = Receives::new(0);
+        receives.memory = initial_memory();
+        let own_keys = incoming.messages.iter().filter_map(Message::own_key);
+        receives.keys.extend(own_keys);
+
+        Self {
+            requester,
+            responder,
+            sends,
+            receives,
+            events: Vec::new(),
+            first_requests: 0,
+            packets_sent: 0,
+            begun: 0,
+            arrivals: Vec::new(),
+            phase: Phase::Sending,
+            inbox: VecDeque::new(),
+            deadline: None,
+            run_pending: false,
+            polled: 0,
+        }
+    }
+}

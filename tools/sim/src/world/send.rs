@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's send half.
+
+use roce::{
+    requester::Transmit,
+    Deth,
+    Pkey,
+    Qpn,
+    Service,
+    Status, //
+};
+
+use super::World;
+use crate::{
+    endpoint::Phase,
+    model,
+    scenario::Mistake, //
+};
+
+const DETH: Deth = Deth {
+    qkey: 0x1111_1111,
+    source: Qpn::GSI,
+};
+
+impl World<'_> {
+    /// Sends bursts until none is offered or the run's budget is spent.
+    pub(super) fn send(&mut self, side: usize) {
+        let mut budget = self.rng.pick(&[5, 40, 1000, 1000]);
+        while budget != 0 {
+            let limit = self.rng.pick(&[1, 7, u32::MAX, u32::MAX]).min(budget);
+            let end = &mut self.ends[side];
+            let Some(transmit) = end.requester.peek(&mut end.sends, limit) else {
+                let Some(index) = end.requester.local_request() else {
+                    return;
+                };
+                self.execute_locally(side, index);
+                continue;
+            };
+            assert!(transmit.burst.packet_count() <= limit);
+            budget -= transmit.burst.packet_count();
+
+            let position = end.sends.position(transmit.index);
+            let payload = self.scenario.flows[side].messages[position].readable();
+            let payload = payload.get(transmit.offset as usize..).unwrap_or_default();
+            if !self.goes_directly() {
+                self.send_on_wire(side, &transmit, payload);
+            } else if self.rng.percent(10) || !self.send_directly(side, &transmit, payload) {
+                // Someone else holds the peer's receive half, or it has stalled.
+                break;
+            }
+        }
+        self.wake(side);
+    }
+
+    /// Notes that a request has had its first effect, which it must have been free to.
+    fn begin(&mut self, side: usize, position: usize) {
+        let end = &mut self.ends[side];
+        assert_eq!(position, end.begun, "not begun once, in order");
+        assert_eq!(end.phase, Phase::Sending, "begun in SQD");
+        let flow = &self.scenario.flows[side];
+        model::check_begin(flow, end.sends.completed.len(), position);
+        end.begun += 1;
+    }
+
+    fn execute_locally(&mut self, side: usize, index: u32) {
+        let position = self.ends[side].sends.position(index);
+        let message = &self.scenario.flows[side].messages[position];
+        assert_eq!(message.operation(), None, "not a local request");
+        self.trace(side, format_args!("carries out request {index}"));
+        self.begin(side, position);
+        let result = match message.mistake {
+            Some(Mistake::BadBind) => Err(Status::MemoryManagement),
+            _ => Ok(()),
+        };
+        let end = &mut self.ends[side];
+        end.requester.executed(&mut end.sends, result);
+    }
+
+    fn send_on_wire(&mut self, side: usize, transmit: &Transmit, payload: &[u8]) {
+        let unreadable = payload.len() < transmit.burst.length as usize;
+        let origin = Some(self.ends[side].sends.position(transmit.index));
+        if !unreadable {
+            for (offset, packet) in transmit.burst.packets() {
+                let headers = match packet.service {
+                    Service::Ud => packet.emit_datagram(Qpn::default(), Pkey::DEFAULT, DETH),
+                    _ => packet.emit(Qpn::default(), Pkey::DEFAULT),
+                };
+                let payload = &payload[offset as usize..][..packet.length as usize];
+                self.transmit(side, &headers, payload, origin);
+            }
+        }
+        self.commit(side, transmit, unreadable);
+    }
+
+    /// Hands a burst to the peer and takes its answers. Tells whether it did not stall.
+    fn send_directly(&mut self, side: usize, transmit: &Transmit, payload: &[u8]) -> bool {
+        let peer = 1 - side;
+        let position = self.ends[side].sends.position(transmit.index);
+        // A responder that drops a burst reads none of it, and an unreliable one is not sent again.
+        if transmit.burst.service != Service::Rc && payload.len() < transmit.burst.length as usize {
+            self.commit(side, transmit, true);
+            return true;
+        }
+        let grh = self.network_header(side);
+        let outcome = self.deliver(peer, &transmit.burst, &grh, payload, position);
+        self.flush(peer);
+        match outcome.stalled {
+            None => self.commit(side, transmit, outcome.source_fault),
+            Some(0) => {}
+            Some(packets) => {
+                let burst = transmit.burst.slice(0, packets);
+                self.commit(side, &Transmit { burst, ..*transmit }, false);
+            }
+        }
+        self.answer(peer, true);
+        outcome.stalled.is_none()
+    }
+
+    fn commit(&mut self, side: usize, transmit: &Transmit, unreadable: bool) {
+        let verb = if unreadable { "cannot read" } else { "sent" };
+        self.trace(side, format_args!("{verb} {transmit:?}"));
+        let position = self.ends[side].sends.position(transmit.index);
+        if position >= self.ends[side].begun {
+            self.begin(side, position);
+        }
+        let end = &mut self.ends[side];
+        if unreadable {
+            end.requester.fault(transmit, Status::LocalProtection);
+        } else {
+            end.requester.sent(&mut end.sends, transmit);
+            end.packets_sent += u64::from(transmit.burst.packet_count());
+        }
+    }
+}

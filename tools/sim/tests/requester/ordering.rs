@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fences, local requests and SQD.
+
+use super::*;
+
+fn fenced(request: Request) -> Request {
+    Request {
+        fence: true,
+        ..request
+    }
+}
+
+#[test]
+fn a_fence_waits_for_responses_and_not_for_acks() {
+    let requests = [
+        send_of(1),
+        fenced(read_of(1)),
+        send_of(1),
+        fenced(send_of(1)),
+    ];
+    let mut qp = Qp::with(CONFIG, &requests);
+    let before = [(0, 1, true), (1, 1, true), (2, 1, true)];
+    assert_eq!(qp.send(), before);
+    assert_eq!(qp.expire(), before);
+    qp.respond(response(1, 1));
+    assert_eq!(qp.send(), [(3, 1, true)]);
+}
+
+#[test]
+fn a_local_request_is_carried_out_once_and_completes_in_order() {
+    let mut qp = Qp::with(CONFIG, &[LOCAL, send_of(1), LOCAL, LOCAL, send_of(1)]);
+    assert_eq!(qp.execute(Ok(())), Some(0));
+    assert_eq!(qp.send(), [(0, 1, true)]);
+    assert_eq!([(); 2].map(|()| qp.execute(Ok(()))), [Some(2), Some(3)]);
+    assert_eq!(qp.send(), [(1, 1, true)]);
+    assert_eq!(qp.expire(), [(0, 1, true), (1, 1, true)]);
+    assert_eq!(qp.statuses(), [Success]);
+    qp.answer(ACK, 0);
+    assert_eq!(qp.statuses(), [Success; 4]);
+}
+
+#[test]
+fn a_fenced_local_request_waits_for_everything() {
+    let mut qp = Qp::with(CONFIG, &[send_of(1), fenced(LOCAL), send_of(1)]);
+    assert_eq!(qp.send(), [(0, 1, true)]);
+    assert_eq!(qp.execute(Ok(())), None);
+    // A result that nobody asked for is ignored.
+    qp.requester.executed(&mut qp.queue, Err(MemoryManagement));
+    qp.answer(ACK, 0);
+    assert_eq!(qp.execute(Ok(())), Some(1));
+    assert_eq!(qp.statuses(), [Success; 2]);
+}
+
+#[test]
+fn a_local_request_that_fails_waits_for_those_before_it() {
+    let mut qp = Qp::with(CONFIG, &[send_of(1), LOCAL, send_of(1)]);
+    qp.send();
+    assert_eq!(qp.execute(Err(MemoryManagement)), Some(1));
+    assert_eq!(qp.execute(Ok(())), None);
+    qp.requester.set_draining(true);
+    qp.answer(ACK, 0);
+    assert!(!qp.requester.is_drained());
+    assert_eq!(qp.statuses(), [Success, MemoryManagement, Flushed]);
+}
+
+#[test]
+fn sqd_finishes_what_has_begun_and_begins_nothing() {
+    let mut qp = Qp::with(CONFIG, &[send_of(600), LOCAL, send_of(1)]);
+    qp.send_one(1);
+    qp.requester.set_draining(true);
+    assert_eq!(qp.send(), [(1, 2, true)]);
+    assert_eq!(qp.expire(), [(0, 3, true)]);
+    assert!(!qp.requester.is_drained());
+    qp.answer(ACK, 2);
+    assert!(qp.requester.is_drained());
+    assert_eq!(qp.execute(Ok(())), None);
+
+    qp.requester.set_draining(false);
+    assert_eq!(qp.execute(Ok(())), Some(1));
+    assert_eq!(qp.send(), [(3, 1, true)]);
+}
+
+#[test]
+fn sqd_changes_the_limits_and_not_the_stream() {
+    let mut qp = Qp::with(CONFIG, &[read_of(512), read_of(1)]);
+    qp.requester.reconfigure(Config {
+        psn: Psn::new(5),
+        mtu: Mtu::MAX,
+        timeout: AckTimeout::new(1).unwrap(),
+        retry_count: 0,
+        max_rd_atomic: 1,
+        ..CONFIG
+    });
+    assert_eq!(qp.send(), [(0, 1, true)]);
+    assert_eq!(qp.requester.next_psn(), START.plus(2));
+    assert_eq!((qp.expire(), qp.queue.now), (vec![], 8192));
+    assert_eq!(qp.statuses(), [RetryExceeded, Flushed]);
+}
