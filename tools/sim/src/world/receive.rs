@@ -159,7 +159,11 @@ impl World<'_> {
         let payload = self.ends[side].receives.read(&answer.source);
         let payload = payload.map(<[u8]>::to_vec);
         let result = match (&payload, directly) {
-            (_, true) => self.respond(1 - side, &answer.response, &payload.unwrap_or_default()),
+            (Some(payload), true) => self.respond(1 - side, &answer.response, payload),
+            // A requester that drops a response does not find out that it cannot be read.
+            (None, true) => {
+                (self.respond(1 - side, &answer.response, &[])).and(Err(Deferred::Source))
+            }
             (None, false) => Err(Deferred::Source),
             (Some(payload), false) => {
                 for (offset, packet) in answer.response.packets() {
