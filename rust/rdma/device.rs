@@ -4,13 +4,16 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+mod identity;
 mod verbs;
 
+pub(crate) use identity::Guids;
 pub use verbs::{
     Attributes,
     Driver, //
 };
 
+use self::identity::Identity;
 use crate::{
     bindings,
     net::NetDevice, //
@@ -21,7 +24,10 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    sync::aref::ARef,
+    sync::{
+        aref::ARef,
+        Arc, //
+    },
     types::{
         Opaque,
         ScopeGuard, //
@@ -32,6 +38,7 @@ use kernel::{
 struct Raw<T> {
     raw: Opaque<bindings::ib_device>,
     data: T,
+    identity: Identity,
 }
 
 /// Returns a device's data.
@@ -76,6 +83,7 @@ impl Device {
     pub(crate) unsafe fn register<T: Driver>(
         name: &CStr,
         netdevs: &[ARef<NetDevice>],
+        guids: &Arc<Guids>,
         data: T,
     ) -> Result<Self> {
         let first = netdevs.first().ok_or(EINVAL)?;
@@ -91,18 +99,25 @@ impl Device {
         let mut ops = verbs::operations::<T>()?;
         ops.enable_driver = Some(enable::<T>);
         ops.dealloc_driver = Some(dealloc::<T>);
+        ops.modify_device = Some(modify);
+        // SAFETY: Has no preconditions.
+        ops.device_group = unsafe { bindings::soft_device_group() };
         let net = first.namespace()?;
+        let identity = Identity::new(guids, T::DESCRIPTION, first)?;
 
         // SAFETY: The size covers an `ib_device`, and we hold a reference to the namespace.
         let raw = unsafe { bindings::_ib_alloc_device(size_of::<Raw<T>>(), net.as_raw()) };
         if raw.is_null() {
             return Err(ENOMEM);
         }
-        // SAFETY: The zeroed allocation is ours alone, and large enough for the data.
+        // SAFETY: The zeroed allocation is ours alone, and large enough for the data. The identity
+        // goes with that, after the device is removed.
         unsafe {
+            identity.assign(raw);
+            (&raw mut (*raw.cast::<Raw<T>>()).identity).write(identity);
             (&raw mut (*raw.cast::<Raw<T>>()).data).write(data);
             bindings::ib_set_device_ops(raw, &*ops);
-            describe::<T>(raw, ports, first);
+            describe::<T>(raw, ports);
             kernel::bindings::get_device(base(raw));
         }
         // INVARIANT: The reference was just taken.
@@ -113,6 +128,8 @@ impl Device {
         for (port, netdev) in (1..).zip(netdevs) {
             // SAFETY: Both devices are valid, and the core takes its own reference to the netdev.
             to_result(unsafe { bindings::ib_device_set_netdev(raw, netdev.as_raw(), port) })?;
+            // SAFETY: The port has its data now, and nobody else uses the device yet.
+            unsafe { bindings::init_port_state(raw, port, netdev.as_raw()) };
         }
         // SAFETY: The device is complete. Without a DMA device it uses virtual DMA.
         to_result(unsafe {
@@ -152,14 +169,12 @@ impl Drop for Device {
 /// # Safety
 ///
 /// `raw` must be a newly allocated device that nobody else can see.
-unsafe fn describe<T: Driver>(raw: *mut bindings::ib_device, ports: u32, netdev: &NetDevice) {
+unsafe fn describe<T: Driver>(raw: *mut bindings::ib_device, ports: u32) {
     // SAFETY: By the safety requirements.
     let device = unsafe { &mut *raw };
     device.node_type = bindings::RDMA_NODE_IB_CA as u8;
     device.phys_port_cnt = ports;
     device.num_comp_vectors = kernel::cpu::nr_cpu_ids() as c_int;
-    // SAFETY: The netdev is valid.
-    device.node_guid = unsafe { bindings::netdev_guid(netdev.as_raw()) };
     device.uverbs_cmd_mask |= (1 << bindings::IB_USER_VERBS_CMD_POST_SEND)
         | (1 << bindings::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
     for (to, from) in device.node_desc.iter_mut().zip(T::DESCRIPTION.to_bytes()) {
@@ -184,7 +199,27 @@ unsafe extern "C" fn enable<T: Driver>(device: *mut bindings::ib_device) -> c_in
 /// # Safety
 ///
 /// Must be called by the core, as installed.
+unsafe extern "C" fn modify(
+    device: *mut bindings::ib_device,
+    mask: c_int,
+    changes: *mut bindings::ib_device_modify,
+) -> c_int {
+    if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: Both are valid during the call. The core has no lock for this field, and its readers
+    // take any bytes, with or without a terminator.
+    unsafe { (&raw mut (*device).node_desc).write_volatile((*changes).node_desc) };
+    0
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
 unsafe extern "C" fn dealloc<T: Driver>(device: *mut bindings::ib_device) {
     // SAFETY: The core calls this once, after every other callback.
-    unsafe { (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place() };
+    unsafe {
+        (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place();
+        (&raw mut (*device.cast::<Raw<T>>()).identity).drop_in_place();
+    }
 }

@@ -7,13 +7,15 @@ use crate::{
     device::{
         self,
         Device,
-        Driver, //
+        Driver,
+        Guids, //
     },
     net::{
         self,
         NetDevice,
         Watcher, //
     },
+    port::LinkState, //
 };
 use core::marker::PhantomData;
 use kernel::{
@@ -21,6 +23,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
+        Arc,
         Mutex, //
     },
 };
@@ -62,7 +65,7 @@ impl<T: Driver> Watcher for Follower<T> {
         // SAFETY: The netdev is valid, and `device` is a registered device of `T`.
         unsafe {
             if bindings::ib_query_netdev_port(device.0, netdev.as_raw(), &mut port) == 0 {
-                device::data::<T>(device.0).set_mtu(port, netdev.roce_mtu());
+                device::data::<T>(device.0).link_changed(port, LinkState::of(netdev));
             }
             // The core leaves out bonds, and all but one of the devices on a netdev. This reports
             // only a change, so the others do not get their event twice.
@@ -81,6 +84,7 @@ pub struct Registration<T: Driver> {
     /// Keeps two new devices from taking the same netdev.
     #[pin]
     adding: Mutex<()>,
+    guids: Arc<Guids>,
 }
 
 impl<T: Driver> Registration<T> {
@@ -91,6 +95,7 @@ impl<T: Driver> Registration<T> {
         try_pin_init!(Self {
             notifier <- net::Notifier::register(Follower(PhantomData)),
             adding <- new_mutex!(()),
+            guids: Guids::new()?,
         })
     }
 
@@ -109,7 +114,7 @@ impl<T: Driver> Registration<T> {
             return Err(EEXIST);
         }
         // SAFETY: Dropping `self` removes the device.
-        let device = unsafe { Device::register(name, netdevs, data()?) }?;
+        let device = unsafe { Device::register(name, netdevs, &self.guids, data()?) }?;
 
         // The notifier could not find the device until now.
         net::with_rtnl(|| {

@@ -141,10 +141,10 @@ impl NetDevice {
         unsafe { bindings::netdev_is_ethernet(self.as_raw()) }
     }
 
-    /// Returns the largest `enum ib_mtu` whose packets fit in its frames, or else the smallest.
-    pub fn roce_mtu(&self) -> u32 {
+    /// Returns whether it is an 802.1Q VLAN.
+    pub fn is_vlan(&self) -> bool {
         // SAFETY: The netdev is valid.
-        unsafe { bindings::netdev_roce_mtu(self.as_raw()) }
+        unsafe { bindings::netdev_is_vlan(self.as_raw()) }
     }
 
     /// Returns whether both interfaces have the same bond as their master.

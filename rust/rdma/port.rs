@@ -2,6 +2,13 @@
 
 //! RoCEv2 ports. Their state, MTU, speed and GIDs are those of their netdevs.
 
+mod totals;
+
+pub use totals::{
+    Totals,
+    Volume, //
+};
+
 use crate::{
     bindings,
     device::{
@@ -33,6 +40,28 @@ impl CounterName {
             flags: 0,
             priv_: core::ptr::null(),
         })
+    }
+}
+
+/// What a port takes over from its netdev.
+#[derive(Clone, Copy)]
+pub struct LinkState {
+    /// The netdev is up, and has a carrier.
+    pub active: bool,
+    /// The largest `enum ib_mtu` whose packets fit in its frames, or else the smallest.
+    pub mtu: u32,
+}
+
+impl LinkState {
+    /// Reads it as it is at the moment.
+    pub fn of(netdev: &NetDevice) -> Self {
+        // SAFETY: The netdev is valid.
+        unsafe {
+            Self {
+                active: bindings::netdev_is_active(netdev.as_raw()),
+                mtu: bindings::netdev_roce_mtu(netdev.as_raw()),
+            }
+        }
     }
 }
 
@@ -106,8 +135,11 @@ pub trait Ports {
     /// Is called when a port loses an address, possibly under the RTNL.
     fn del_gid(&self, gid: Self::Gid);
 
-    /// Is called under the RTNL with a port's active `enum ib_mtu`, whenever it may have changed.
-    fn set_mtu(&self, port: u32, mtu: u32);
+    /// Is called under the RTNL whenever the state of a port's link may have changed.
+    fn link_changed(&self, port: u32, link: LinkState);
+
+    /// Reads the counters that every RDMA port has.
+    fn port_totals(&self, port: u32) -> Totals;
 
     /// Reads the counter that has `index` in [`Self::PORT_COUNTERS`].
     fn port_counter(&self, port: u32, index: usize) -> u64;
@@ -118,6 +150,7 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.get_port_immutable = Some(immutable::<T>);
     ops.get_link_layer = Some(link_layer);
     ops.query_pkey = Some(query_pkey);
+    ops.process_mad = Some(totals::process_mad::<T>);
     ops.add_gid = Some(add_gid::<T>);
     ops.del_gid = Some(del_gid::<T>);
     if !T::PORT_COUNTERS.is_empty() {
@@ -143,6 +176,10 @@ unsafe extern "C" fn query<T: Driver>(
     attr.max_msg_sz = T::MAX_MESSAGE_SIZE;
     attr.port_cap_flags = bindings::IB_PORT_CM_SUP;
     attr.set_ip_gids(1);
+    // SAFETY: The core queries a port only while the device has its data.
+    let totals = unsafe { device::data::<T>(device) }.port_totals(port);
+    attr.bad_pkey_cntr = totals.bad_pkeys.try_into().unwrap_or(u32::MAX);
+    attr.qkey_viol_cntr = totals.bad_qkeys.try_into().unwrap_or(u32::MAX);
     // SAFETY: The device is valid during the call.
     unsafe { bindings::query_netdev_port(device, port, attr) }
 }

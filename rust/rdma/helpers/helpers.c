@@ -6,6 +6,7 @@
  */
 
 #include "debugfs.c"
+#include "device.c"
 #include "memory.c"
 #include "multicast.c"
 #include "netdev.c"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/if_arp.h>
+#include <linux/if_vlan.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
 #include <net/net_namespace.h>
@@ -26,6 +27,11 @@ struct net_device *rdma_helper_current_dev_get_by_name(const char *name)
 bool rdma_helper_netdev_is_ethernet(const struct net_device *ndev)
 {
 	return ndev->type == ARPHRD_ETHER && ndev->addr_len == ETH_ALEN;
+}
+
+bool rdma_helper_netdev_is_vlan(const struct net_device *ndev)
+{
+	return is_vlan_dev(ndev);
 }
 
 /* Needs the RTNL. */

@@ -5,6 +5,7 @@
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
+#include <rdma/ib_pma.h>
 #include <rdma/ib_verbs.h>
 
 __be64 rdma_helper_netdev_guid(const struct net_device *ndev)
@@ -18,6 +19,18 @@ __be64 rdma_helper_netdev_guid(const struct net_device *ndev)
 enum ib_mtu rdma_helper_netdev_roce_mtu(const struct net_device *ndev)
 {
 	return iboe_get_mtu(READ_ONCE(ndev->mtu)) ?: IB_MTU_256;
+}
+
+bool rdma_helper_netdev_is_active(struct net_device *ndev)
+{
+	return ib_get_curr_port_state(ndev) == IB_PORT_ACTIVE;
+}
+
+/* Without this, the first look at the netdev would count as a change. */
+void rdma_helper_init_port_state(struct ib_device *device, u32 port,
+				 struct net_device *ndev)
+{
+	device->port_data[port].cache.last_port_state = ib_get_curr_port_state(ndev);
 }
 
 static bool netdev_has_speed(struct net_device *ndev)

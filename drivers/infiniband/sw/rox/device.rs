@@ -50,11 +50,17 @@ use rdma::{
     },
     port::{
         CounterName,
-        GidEntry, //
+        GidEntry,
+        LinkState,
+        Totals,
+        Volume, //
     },
     table::Table, //
 };
 use roce::Mtu;
+
+/// What the standard counters add to each packet's payload: the BTH and the ICRC.
+const PACKET_OVERHEAD: u64 = 16;
 
 /// Tells a port from every other that exists at the same time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,6 +70,8 @@ pub(crate) struct PortId(usize);
 struct PortState {
     /// An `enum ib_mtu`.
     mtu: Atomic<u32>,
+    active: Atomic<bool>,
+    link_downs: Atomic<u64>,
     /// The index of its GSI QP, or zero, which no QP has.
     gsi: Atomic<u32>,
 }
@@ -102,6 +110,45 @@ impl Port {
 
     pub(crate) fn set_gsi(&self, index: Option<u32>) {
         self.state.gsi.store(index.unwrap_or(0), Relaxed);
+    }
+
+    fn follow(&self, link: LinkState) {
+        self.state.mtu.store(link.mtu, Relaxed);
+        if self.state.active.xchg(link.active, Relaxed) && !link.active {
+            self.state.link_downs.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn totals(&self) -> Totals {
+        let read = |counter: Counter| self.counters.read(counter as usize).unwrap_or(0);
+        let sum = |counters: &[Counter]| {
+            counters
+                .iter()
+                .copied()
+                .map(read)
+                .fold(0, u64::wrapping_add)
+        };
+        let volume = |packets, multicast_packets, payload| {
+            let packets = read(packets);
+            Volume {
+                packets,
+                multicast_packets: read(multicast_packets),
+                bytes: read(payload).wrapping_add(packets.wrapping_mul(PACKET_OVERHEAD)),
+            }
+        };
+        Totals {
+            sent: volume(Counter::TxPkts, Counter::TxMulticastPkts, Counter::TxBytes),
+            received: volume(Counter::RxPkts, Counter::RxMulticastPkts, Counter::RxBytes),
+            discards: sum(&[
+                Counter::TxDropNoRoute,
+                Counter::TxDropNoMemory,
+                Counter::TxDropStack,
+            ]),
+            receive_errors: sum(&[Counter::RxIcrcEncapsulated, Counter::RxDropMalformed]),
+            bad_pkeys: read(Counter::RxDropPkey),
+            bad_qkeys: read(Counter::RxDropQkey),
+            link_downs: self.state.link_downs.load(Relaxed),
+        }
     }
 }
 
@@ -142,8 +189,11 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
                 .filter(|(first, _)| netdev.shares_bond_with(first))
                 .map(|(_, port)| &port.counters),
         };
+        let LinkState { active, mtu } = LinkState::of(netdev);
         let state = PortState {
-            mtu: Atomic::new(netdev.roce_mtu()),
+            mtu: Atomic::new(mtu),
+            active: Atomic::new(active),
+            link_downs: Atomic::new(0),
             gsi: Atomic::new(0),
         };
         let port = Port {
@@ -243,10 +293,14 @@ impl rdma::port::Ports for Rox {
         }
     }
 
-    fn set_mtu(&self, port: u32, mtu: u32) {
+    fn link_changed(&self, port: u32, link: LinkState) {
         if let Some(port) = self.device.port(port) {
-            port.state.mtu.store(mtu, Relaxed);
+            port.follow(link);
         }
+    }
+
+    fn port_totals(&self, port: u32) -> Totals {
+        self.device.port(port).map(Port::totals).unwrap_or_default()
     }
 
     fn port_counter(&self, port: u32, index: usize) -> u64 {

@@ -104,21 +104,31 @@ impl Driver {
             return Err(EINVAL);
         }
         let data = || Rox::new(&driver, netdevs, settings);
-        driver
-            .registration
-            .add(name, netdevs, data)
-            .inspect_err(|&error| {
-                let cause = match error {
-                    _ if error == EEXIST => "an interface is a rox port already",
-                    _ if error == ENFILE => "another RDMA device has that name",
-                    _ if error == EADDRINUSE => "UDP port 4791 is taken, perhaps by rxe",
-                    _ if error == ENAMETOOLONG => "the name is too long",
-                    _ if error == EINVAL => "the name is not valid",
-                    _ => return pr_err!("{name}: not added: {error:?}\n"),
-                };
-                pr_err!("{name}: not added: {cause}\n");
-            })
+        let device = (driver.registration.add(name, netdevs, data))
+            .map_err(|error| explain_refusal(name, error))?;
+        if netdevs.iter().any(|netdev| netdev.is_vlan()) {
+            pr_warn!("{name}: a port on a VLAN gets no addresses; use the interface beneath it\n");
+        }
+        Ok(device)
     }
+}
+
+/// Logs why a device was not added, and returns the error for its user.
+fn explain_refusal(name: &CStr, error: Error) -> Error {
+    let (cause, error) = match error {
+        _ if error == EEXIST => ("an interface is a rox port already", error),
+        // The core's choice reads as "Too many open files in system".
+        _ if error == ENFILE => ("another RDMA device has that name", EEXIST),
+        _ if error == EADDRINUSE => ("UDP port 4791 is taken, perhaps by rxe", error),
+        _ if error == ENAMETOOLONG => ("the name is too long", error),
+        _ if error == EINVAL => ("the name is not valid", error),
+        _ => {
+            pr_err!("{name}: not added: {error:?}\n");
+            return error;
+        }
+    };
+    pr_err!("{name}: not added: {cause}\n");
+    error
 }
 
 impl link::Operations for Driver {

@@ -245,7 +245,7 @@ TEST_F(settings, name_in_use)
 	errs[0] = set("enable", "1");
 	errs[1] = link_add(NAME, "rox", "d2");
 	for_each(err, errs)
-		EXPECT_TRUE(*err == ENFILE || *err == EEXIST);
+		EXPECT_EQ(EEXIST, *err);
 
 	/* The first device keeps all that is its own. */
 	EXPECT_STREQ("d1", netdev_of(1));
@@ -276,9 +276,25 @@ TEST_F(settings, link_has_the_defaults_and_switches)
 
 TEST_F(settings, link_refuses_with_the_cause)
 {
+	static const struct {
+		const char *name, *netdev;
+		int err;
+		const char *cause;
+	} rows[] = {
+		{ DEVICE_B, "d1", EEXIST, "a rox port already" },
+		{ NAME, "d2", EEXIST, "has that name" },
+		{ DEVICE_B, "lo", EINVAL, "only Ethernet" },
+		{ DEVICE_B, "tun0", EINVAL, "only Ethernet" },
+	};
+	int log = log_open();
+
 	ASSERT_EQ(0, link_add(NAME, "rox", "d1"));
-	EXPECT_EQ(EEXIST, link_add(DEVICE_B, "rox", "d1"));
-	EXPECT_EQ(EINVAL, link_add(DEVICE_B, "rox", "lo"));
+	EXPECT_TRUE(logged(log, NULL));
+	for_each(row, rows) {
+		EXPECT_EQ(row->err, link_add(row->name, "rox", row->netdev));
+		EXPECT_TRUE(logged(log, row->cause))
+			TH_LOG("for %s on %s", row->name, row->netdev);
+	}
 	EXPECT_FALSE(device_exists(DEVICE_B));
 }
 
@@ -305,9 +321,24 @@ TEST_F(settings, udp_port_is_held_while_a_device_needs_it)
 	EXPECT_TRUE(udp_port_is_free(&host_a));
 }
 
+TEST_F(settings, link_needs_the_udp_port_of_both_families)
+{
+	struct sockaddr_in6 addr = { .sin6_family = AF_INET6, .sin6_port = htons(ROCE_PORT) };
+	int squatter = socket(AF_INET6, SOCK_DGRAM, 0), log = log_open(), on = 1;
+
+	ASSERT_EQ(0, setsockopt(squatter, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on)));
+	ASSERT_EQ(0, bind(squatter, (struct sockaddr *)&addr, sizeof(addr)));
+	EXPECT_EQ(EADDRINUSE, link_add(NAME, "rox", "d1"));
+	EXPECT_TRUE(logged(log, "UDP port 4791 is taken"));
+	EXPECT_TRUE(udp_port_is_free(&host_a));
+
+	close(squatter);
+	EXPECT_EQ(0, link_add(NAME, "rox", "d1"));
+}
+
 static void setup(void)
 {
-	const char *commands = "";
+	const char *commands = "tuntap add tun0 mode tun\n";
 
 	bed_create_hosts();
 	for (int i = 1; i <= 8; i++)

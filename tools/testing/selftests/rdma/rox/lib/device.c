@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <syslog.h>
 #include <unistd.h>
 
 #include <infiniband/verbs.h>
@@ -58,9 +59,8 @@ int link_add(const char *name, const char *type, const char *netdev)
 	return nldev_call(&msg, RDMA_NLDEV_CMD_NEWLINK);
 }
 
-int link_delete(const char *name)
+int device_index(const char *name)
 {
-	struct message msg = { .header.nlmsg_len = NLMSG_HDRLEN };
 	struct ibv_device **list = ibv_get_device_list(NULL);
 	int index = -1;
 
@@ -69,10 +69,36 @@ int link_delete(const char *name)
 		if (!strcmp(ibv_get_device_name(list[i]), name))
 			index = ibv_get_device_index(list[i]);
 	ibv_free_device_list(list);
+	return index;
+}
+
+int device_move(const char *name, int ns)
+{
+	struct message msg = { .header.nlmsg_len = NLMSG_HDRLEN };
+	int index = device_index(name);
+
+	put(&msg, RDMA_NLDEV_ATTR_DEV_INDEX, &index, sizeof(index));
+	put(&msg, RDMA_NLDEV_NET_NS_FD, &ns, sizeof(ns));
+	return nldev_call(&msg, RDMA_NLDEV_CMD_SET);
+}
+
+int link_delete(const char *name)
+{
+	struct message msg = { .header.nlmsg_len = NLMSG_HDRLEN };
+	int index = device_index(name);
 
 	/* The kernel refuses the index of a device that was not found. */
 	put(&msg, RDMA_NLDEV_ATTR_DEV_INDEX, &index, sizeof(index));
 	return nldev_call(&msg, RDMA_NLDEV_CMD_DELLINK);
+}
+
+int netns_mode_set(bool shared)
+{
+	struct message msg = { .header.nlmsg_len = NLMSG_HDRLEN };
+	__u8 mode = shared;
+
+	put(&msg, RDMA_NLDEV_SYS_ATTR_NETNS_MODE, &mode, sizeof(mode));
+	return nldev_call(&msg, RDMA_NLDEV_CMD_SYS_SET);
 }
 
 const char *config_path(const char *name, const char *attribute)
@@ -142,6 +168,34 @@ void module_reload(const char *parameters)
 {
 	REQUIRE(!exists(CONFIGFS) || !syscall(SYS_delete_module, "rdma_rox", O_NONBLOCK));
 	REQUIRE(!run("exec modprobe rdma_rox %s", parameters));
+}
+
+int log_open(void)
+{
+	int log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
+
+	REQUIRE(log >= 0 && !lseek(log, 0, SEEK_END));
+	return log;
+}
+
+bool logged(int log, const char *text)
+{
+	int lines = 0, matches = 0;
+	char record[2048];
+	ssize_t len;
+
+	while ((len = read(log, record, sizeof(record) - 1)) > 0) {
+		record[len] = 0;
+		/* Interfaces announce their ups and downs below this level. */
+		if (LOG_PRI(atoi(record)) > LOG_WARNING)
+			continue;
+		lines++;
+		if (text && strstr(record, text))
+			matches++;
+		else
+			note("the log has: %.*s", (int)strcspn(record, "\n"), record);
+	}
+	return lines == matches && matches == !!text;
 }
 
 __u64 pool_free(void)

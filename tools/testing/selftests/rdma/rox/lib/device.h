@@ -15,6 +15,11 @@
 /* "rdma link add", in the current namespace, and "rdma link delete". */
 int link_add(const char *name, const char *type, const char *netdev);
 int link_delete(const char *name);
+/* "rdma system set netns", and "rdma dev set netns". */
+int netns_mode_set(bool shared);
+int device_move(const char *name, int ns);
+/* Returns -1 unless the current namespace sees the device. */
+int device_index(const char *name);
 
 /* Makes a directory in configfs. @settings is a list like "gso=0 clock_bits=48". */
 void config_create(const char *name, const char *netdevs, const char *settings);
@@ -30,6 +35,11 @@ void devices_remove(void);
 
 /* Loads the module afresh, with these parameters. */
 void module_reload(const char *parameters);
+
+/* Opens the kernel's log at its end. */
+int log_open(void);
+/* Checks that its new warnings and errors are one line with @text, or for NULL none. */
+bool logged(int log, const char *text);
 
 /* How many counter sets the pool has left. */
 __u64 pool_free(void);

@@ -13,7 +13,7 @@
 
 #include "net.h"
 
-static int ns_current(void)
+int ns_current(void)
 {
 	int ns = open("/proc/thread-self/ns/net", O_RDONLY);
 
@@ -24,6 +24,8 @@ static int ns_current(void)
 int ns_create(void)
 {
 	REQUIRE(!unshare(CLONE_NEWNET));
+	/* Otherwise a link-local address is of no use for its first second. */
+	REQUIRE(!write_file("/proc/sys/net/ipv6/conf/default/accept_dad", "0"));
 	return ns_current();
 }
 
@@ -110,6 +112,15 @@ void hosts_create(struct host *a, struct host *b, int mtu)
 	a->ns = ns_create();
 	b->ns = ns_create();
 	hosts_join(a, b, mtu);
+}
+
+bool reaches(const char *netdev, const char *addr)
+{
+	const char *scope = strncmp(addr, "fe80:", 5) ? "" : format("%%%s", netdev);
+	char command[128];
+
+	snprintf(command, sizeof(command), "exec ping -qc1 -W0.2 %s%s >/dev/null 2>&1", addr, scope);
+	return WAIT_FOR(!run("%s", command));
 }
 
 int tap_open(const struct host *host)

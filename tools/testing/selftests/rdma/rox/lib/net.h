@@ -23,6 +23,8 @@ struct tap_totals {
 
 /* Makes a namespace, enters it, and returns a descriptor for it. */
 int ns_create(void);
+/* Returns a new descriptor for the current one. */
+int ns_current(void);
 void ns_enter(int ns);
 
 /* Each runs one command a line, in the current namespace. */
@@ -34,6 +36,8 @@ void hosts_create(struct host *a, struct host *b, int mtu);
 /* Joins two hosts that have their namespaces, and enters that of @a. */
 void hosts_join(const struct host *a, const struct host *b, int mtu);
 int host_socket(const struct host *host, int type, int protocol);
+/* Waits until an address answers the current namespace. @netdev is for a link-local one. */
+bool reaches(const char *netdev, const char *addr);
 
 int tap_open(const struct host *host);
 struct tap_totals tap_close(int tap);

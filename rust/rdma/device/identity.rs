@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a card has from the factory: a GUID, and a place in the tree of devices.
+
+use crate::{
+    bindings,
+    net::NetDevice, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    str::CString,
+    sync::{
+        Arc,
+        Mutex, //
+    },
+};
+
+/// The two bytes in the middle of an EUI-64, between the halves of the MAC address.
+const FILLER: u64 = 0xffff << FILLER_SHIFT;
+const FILLER_SHIFT: u32 = 24;
+
+/// The GUIDs that the devices of one driver have.
+#[pin_data]
+pub(crate) struct Guids {
+    #[pin]
+    taken: Mutex<KVec<u64>>,
+}
+
+impl Guids {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let guids = pin_init!(Self {
+            taken <- new_mutex!(KVec::new()),
+        });
+        Arc::pin_init(guids, GFP_KERNEL)
+    }
+
+    /// Takes a GUID that is made from the netdev's address, so that it is the same each time.
+    ///
+    /// Interfaces can share an address, and other drivers use the plain EUI-64. So the filler
+    /// counts down from just below that one's `fffe`.
+    fn take(self: &Arc<Self>, netdev: &NetDevice) -> Result<Guid> {
+        // SAFETY: The netdev is valid.
+        let address = u64::from_be(unsafe { bindings::netdev_guid(netdev.as_raw()) }) & !FILLER;
+        let mut taken = self.taken.lock();
+        let value = (1..0xfffe_u64)
+            .rev()
+            .map(|filler| address | (filler << FILLER_SHIFT))
+            .find(|guid| !taken.contains(guid))
+            .ok_or(ENOSPC)?;
+        taken.push(value, GFP_KERNEL)?;
+        Ok(Guid {
+            guids: self.clone(),
+            value,
+        })
+    }
+}
+
+struct Guid {
+    guids: Arc<Guids>,
+    value: u64,
+}
+
+impl Drop for Guid {
+    fn drop(&mut self) {
+        self.guids.taken.lock().retain(|guid| *guid != self.value);
+    }
+}
+
+/// A device's GUID and its parent, which is named after that.
+///
+/// The parent has no class, so its children of each class get a directory, as a PCI function's do.
+///
+/// # Invariants
+///
+/// `parent` owns a device from `parent_create`.
+pub(crate) struct Identity {
+    parent: NonNull<bindings::device>,
+    guid: Guid,
+}
+
+impl Identity {
+    pub(crate) fn new(guids: &Arc<Guids>, driver: &CStr, netdev: &NetDevice) -> Result<Self> {
+        let guid = guids.take(netdev)?;
+        let name = CString::try_from_fmt(fmt!("{driver}.{:016x}", guid.value))?;
+        // SAFETY: The name is a C string, which the helper copies.
+        let parent = unsafe { bindings::parent_create(name.as_char_ptr()) };
+        // INVARIANT: It was just created.
+        Ok(Self {
+            parent: NonNull::new(parent).ok_or(ENOMEM)?,
+            guid,
+        })
+    }
+
+    /// Gives it to a device.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else may see `device` yet, and it must be removed before `self` is dropped.
+    pub(super) unsafe fn assign(&self, device: *mut bindings::ib_device) {
+        // SAFETY: By the safety requirements.
+        unsafe {
+            (*device).node_guid = self.guid.value.to_be();
+            bindings::set_parent(device, self.parent.as_ptr());
+        }
+    }
+}
+
+impl Drop for Identity {
+    fn drop(&mut self) {
+        // SAFETY: This owns the parent by the type invariant.
+        unsafe { bindings::parent_destroy(self.parent.as_ptr()) };
+    }
+}

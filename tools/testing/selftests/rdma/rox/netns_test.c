@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Network namespaces, with the RDMA core in each of its modes. */
+#include "lib/crossing.h"
+#include "lib/harness.h"
+
+#define CONTAINER_ADDR "2001:db8::3"
+#define PEER_ADDR "2001:db8::2"
+
+FIXTURE(netns) {
+	int initial;
+};
+
+FIXTURE_VARIANT(netns) {
+	bool shared;
+};
+
+FIXTURE_VARIANT_ADD(netns, shared) { true };
+FIXTURE_VARIANT_ADD(netns, exclusive) { false };
+
+/* The mode can change only when the last namespace has gone. */
+static bool mode_becomes(bool shared)
+{
+	return WAIT_FOR(!netns_mode_set(shared));
+}
+
+FIXTURE_SETUP(netns)
+{
+	ASSERT_TRUE(mode_becomes(variant->shared));
+	self->initial = ns_current();
+	hosts_create(&host_a, &host_b, 1500);
+	ns_enter(host_b.ns);
+	run_ip("address add " PEER_ADDR "/64 dev %s", host_b.netdev);
+	ASSERT_EQ(0, link_add(DEVICE_B, "rox", host_b.netdev));
+	ns_enter(host_a.ns);
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", host_a.netdev));
+}
+
+/* Each device goes with its interface, even if the core has moved it to this namespace. */
+FIXTURE_TEARDOWN_PARENT(netns)
+{
+	EXPECT_TRUE(mode_becomes(false));
+	EXPECT_TRUE(mode_becomes(true));
+	EXPECT_TRUE(WAIT_FOR(!device_exists(DEVICE_A) && !device_exists(DEVICE_B)));
+}
+
+static struct port *open_in(int ns, const char *device, const char *addr)
+{
+	ns_enter(ns);
+	return port_open(device, addr);
+}
+
+/* Makes a namespace with a macvlan on the interface of A, and enters it. */
+static int create_container(void)
+{
+	int container = ns_create();
+
+	ns_enter(host_a.ns);
+	run_ip("link add inner link %s type macvlan\nlink set inner netns /proc/self/fd/%d",
+	       host_a.netdev, container);
+	ns_enter(container);
+	return container;
+}
+
+static void configure_container(void)
+{
+	run_ip("link set inner up\naddress add " CONTAINER_ADDR "/64 dev inner");
+	REQUIRE(reaches(NULL, PEER_ADDR));
+}
+
+TEST_F(netns, devices_talk_across_namespaces)
+{
+	EXPECT_EQ(variant->shared, device_index(DEVICE_B) >= 0);
+	EXPECT_TRUE(exchanges(open_in(host_a.ns, DEVICE_A, host_a.addr), &host_a,
+			      open_in(host_b.ns, DEVICE_B, host_b.addr), &host_b));
+	ns_enter(self->initial);
+	EXPECT_EQ(variant->shared, device_index(DEVICE_A) >= 0);
+}
+
+TEST_F(netns, packets_stay_with_the_interface)
+{
+	int elsewhere = ns_create();
+
+	ns_enter(host_a.ns);
+	EXPECT_EQ(variant->shared ? EOPNOTSUPP : 0, device_move(DEVICE_A, elsewhere));
+	EXPECT_EQ(variant->shared, device_index(DEVICE_A) >= 0);
+	EXPECT_TRUE(exchanges(open_in(elsewhere, DEVICE_A, host_a.addr), &host_a,
+			      open_in(host_b.ns, DEVICE_B, host_b.addr), &host_b));
+}
+
+TEST_F(netns, container_uses_a_macvlan_above_the_port)
+{
+	int container = create_container();
+	struct port *inner, *peer;
+	struct pair *pair;
+
+	configure_container();
+	ns_enter(host_a.ns);
+	if (!variant->shared)
+		ASSERT_EQ(0, device_move(DEVICE_A, container));
+	inner = open_in(container, DEVICE_A, CONTAINER_ADDR);
+	peer = open_in(host_b.ns, DEVICE_B, PEER_ADDR);
+	pair = pair_connect(inner, peer, OPTIONS());
+	EXPECT_TRUE(crosses(&pair->a, &host_b, NULL));
+	EXPECT_TRUE(crosses(&pair->b, &host_a, NULL));
+}
+
+TEST_F(netns, qp_outlives_the_namespace_of_its_address)
+{
+	int container = create_container();
+	struct ibv_gid_entry entry;
+	struct port *inner, *peer;
+	struct pair *pair;
+
+	configure_container();
+	inner = open_in(host_a.ns, DEVICE_A, CONTAINER_ADDR);
+	peer = open_in(host_b.ns, DEVICE_B, PEER_ADDR);
+	pair = pair_connect(inner, peer, OPTIONS(.timeout = 16, .retry_cnt = 2));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
+
+	close(container);
+	ASSERT_TRUE(WAIT_FOR(ibv_query_gid_ex(inner->ctx, 1, inner->gid_index, &entry, 0)));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
+	pair_destroy(pair);
+}
+
+TEST_F(netns, address_is_refused_where_the_udp_port_is_taken)
+{
+	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_port = htons(ROCE_PORT) };
+	int log = log_open();
+	struct ibv_qp_attr attr;
+	struct pair *pair;
+
+	create_container();
+	ASSERT_EQ(0, bind(socket(AF_INET, SOCK_DGRAM, 0), (struct sockaddr *)&addr, sizeof(addr)));
+	configure_container();
+	pair = pair_create(open_in(host_a.ns, DEVICE_A, CONTAINER_ADDR),
+			   open_in(host_b.ns, DEVICE_B, PEER_ADDR), OPTIONS());
+	attr = qp_attr(&pair->a, &pair->b.port->gid, pair->b.qp->qp_num);
+	end_advance_with(&pair->a, attr, IBV_QPS_INIT);
+	attr.qp_state = IBV_QPS_RTR;
+	EXPECT_EQ(EADDRNOTAVAIL, ibv_modify_qp(pair->a.qp, &attr, RTR_MASK));
+	EXPECT_TRUE(logged(log, NULL));
+}
+
+TEST_MAIN(bed_init)
