@@ -18,7 +18,9 @@ use crate::{
 use core::ops::Range;
 use kernel::{
     new_spinlock,
+    page::PAGE_SIZE,
     prelude::*,
+    sizes::SZ_2M,
     sync::{
         atomic::{
             Atomic,
@@ -41,6 +43,9 @@ use rdma::{
     table::Table, //
 };
 
+/// The most that is fetched beyond what a miss wants.
+const MAX_AHEAD: usize = SZ_2M;
+
 /// Bytes of a region that are wanted, the first of which is absent.
 #[derive(Clone)]
 pub(super) struct Miss {
@@ -50,13 +55,17 @@ pub(super) struct Miss {
 }
 
 impl Miss {
-    /// Makes the pages present, or returns the bytes of the first that cannot be.
-    fn serve(&self, mirror: &Mirror) -> Option<Range<usize>> {
-        let advice = if self.write {
+    fn advice(&self) -> Advice {
+        if self.write {
             Advice::Write
         } else {
             Advice::Read
-        };
+        }
+    }
+
+    /// Makes the pages present, or returns the bytes of the first that cannot be.
+    fn serve(&self, mirror: &Mirror) -> Option<Range<usize>> {
+        let advice = self.advice();
         // If the mappings did not hold still, the retry will just miss again.
         let fails = |bytes| mirror.fetch(bytes, advice).is_err_and(|it| it != EBUSY);
         if !fails(self.bytes.clone()) {
@@ -83,8 +92,29 @@ impl Miss {
 struct Misses {
     /// The one that is being served. The wake that follows it brings any others back.
     pending: Option<Miss>,
+    /// The QP has been reset since that was queued.
+    outdated: bool,
     /// The page that the last one failed at.
     failed: Option<Miss>,
+    /// The bytes that consecutive misses have fetched, for reading and for writing.
+    streaks: [Range<usize>; 2],
+}
+
+impl Misses {
+    /// Notes a miss that was served, and returns the bytes that are likely to be wanted next.
+    ///
+    /// A miss knows only its own burst, and each costs a peer a round trip. So what is fetched
+    /// ahead doubles for as long as each miss begins where the last fetch ended.
+    fn predict(&mut self, miss: &Miss) -> Range<usize> {
+        let [reads, writes] = &mut self.streaks;
+        let streak = if miss.write { writes } else { reads };
+        let Range { start, end } = miss.bytes;
+        if start < streak.end || start.abs_diff(streak.end) >= PAGE_SIZE {
+            *streak = start..start;
+        }
+        streak.end = end.saturating_add(streak.len().min(MAX_AHEAD));
+        end..streak.end
+    }
 }
 
 #[pin_data]
@@ -96,25 +126,36 @@ struct Faults {
 }
 
 impl Faults {
+    fn with<R>(&self, f: impl FnOnce(&mut Misses) -> R) -> R {
+        bh::without(|_| f(&mut self.misses.lock()))
+    }
+
+    /// Returns the page that could not be had, if any.
     fn serve(&self, miss: Miss) -> Option<Miss> {
         // If the region has gone or changed, the retry finds that out for itself.
         let found = Key::find(&self.table, miss.key)?;
-        let Backing::Paged(paged) = &found.region(miss.key)?.backing else {
+        let region = found.region(miss.key)?;
+        let Backing::Paged(paged) = &region.backing else {
             return None;
         };
-        let bytes = miss.serve(paged.mirror())?;
-        Some(Miss { bytes, ..miss })
+        if let Some(bytes) = miss.serve(paged.mirror()) {
+            return Some(Miss { bytes, ..miss });
+        }
+        let Range { start, end } = self.with(|misses| misses.predict(&miss));
+        let ahead = start..end.min(region.grant.length as usize);
+        // Nobody has asked for these yet.
+        let _ = paged.mirror().fetch(ahead, miss.advice());
+        None
     }
 }
 
 impl Handler for Faults {
     fn run(&self) {
-        let pending = bh::without(|_| self.misses.lock().pending.clone());
+        let pending = self.with(|misses| misses.pending.clone());
         let failed = pending.and_then(|miss| self.serve(miss));
-        bh::without(|_| {
-            let mut misses = self.misses.lock();
-            // It may have been forgotten meanwhile.
-            misses.failed = misses.pending.take().and(failed);
+        self.with(|misses| {
+            misses.failed = failed.filter(|_| !misses.outdated);
+            (misses.pending, misses.outdated) = (None, false);
         });
         self.wake.run();
     }
@@ -169,7 +210,9 @@ impl Pager {
 
     /// Forgets which page could not be had, for a QP that starts afresh.
     pub(crate) fn reset(&self) {
-        bh::without(|_| *self.faults.handler().misses.lock() = Misses::default());
+        self.faults.handler().with(|misses| {
+            (misses.failed, misses.outdated) = (None, misses.pending.is_some());
+        });
     }
 
     /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
