@@ -3,7 +3,7 @@ CFLAGS += -O2 -Wall $(KHDR_INCLUDES)
 LDLIBS += -lrox -libverbs -lpthread
 
 TEST_GEN_PROGS := $(filter-out stock_test unwind_test,$(basename $(sort $(wildcard *_test.c))))
-TEST_PROGS := kunit.sh tools.sh
+TEST_PROGS := fast_reg.sh kunit.sh tools.sh
 
 # This one can run only on a kernel that injects faults.
 KDIR ?= /lib/modules/$(shell uname -r)/build
