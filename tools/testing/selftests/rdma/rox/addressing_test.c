@@ -34,7 +34,7 @@ FIXTURE_SETUP(family)
 	add_address(&host_b, NEAR(2), variant->prefix);
 	add_address(&host_a, NEAR(1), variant->prefix);
 	bed_create_devices("");
-	ASSERT_TRUE(reaches(NULL, NEAR(2)));
+	ASSERT_TRUE(answers_ping(NULL, NEAR(2)));
 }
 
 FIXTURE_TEARDOWN_PARENT(family)
@@ -121,7 +121,7 @@ TEST_F(family, two_devices_in_one_namespace)
 	ASSERT_EQ(0, link_add(PREFIX "right", "rox", right.netdev));
 	a = port_open(PREFIX "left", FAR(1));
 	c = port_open(PREFIX "right", FAR(2));
-	ASSERT_TRUE(reaches(NULL, FAR(2)));
+	ASSERT_TRUE(answers_ping(NULL, FAR(2)));
 	pair = pair_connect(a, c, OPTIONS());
 
 	fd = capture_open(&lo);
@@ -148,7 +148,7 @@ TEST_F(family, routed_peer)
 	ASSERT_EQ(0, link_add(PREFIX "c", "rox", far.netdev));
 	ns_enter(host_a.ns);
 	run_ip("route add default via %s hoplimit 9", NEAR(2));
-	ASSERT_TRUE(reaches(NULL, FAR(3)));
+	ASSERT_TRUE(answers_ping(NULL, FAR(3)));
 
 	pair = pair_connect(port_open(DEVICE_A, NEAR(1)), port_open(PREFIX "c", FAR(3)), OPTIONS());
 	EXPECT_TRUE(crosses(&pair->b, &host_a, NULL));
@@ -260,7 +260,7 @@ TEST_F(link_local, gid_index_0_works)
 	struct port *a = open_default(DEVICE_A), *b = open_default(DEVICE_B);
 	struct pair *pair = pair_connect(a, a, OPTIONS());
 
-	ASSERT_TRUE(reaches(host_a.netdev, read_file(SYSFS "/" DEVICE_B "/ports/1/gids/0")));
+	ASSERT_TRUE(answers_ping(host_a.netdev, read_file(SYSFS "/" DEVICE_B "/ports/1/gids/0")));
 	EXPECT_TRUE(exchanges(a, &host_a, b, &host_b));
 	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
 	EXPECT_TRUE(counts(a, ROX_COUNTER_TX_SAME_DEVICE_PKTS, 2));
@@ -288,7 +288,7 @@ TEST_F(link_local, two_devices_in_one_namespace_use_their_link)
 	add_address(&right, "fe80::2", 64);
 	ASSERT_EQ(0, link_add(PREFIX "left", "rox", left.netdev));
 	ASSERT_EQ(0, link_add(PREFIX "right", "rox", right.netdev));
-	ASSERT_TRUE(reaches(left.netdev, "fe80::2"));
+	ASSERT_TRUE(answers_ping(left.netdev, "fe80::2"));
 	EXPECT_TRUE(exchanges(port_open(PREFIX "left", "fe80::1"), &left,
 			      port_open(PREFIX "right", "fe80::2"), &right));
 }
@@ -307,7 +307,7 @@ TEST_F(link_local, address_on_another_link_is_not_the_peer)
 	run_ip(vlans, host_b.netdev, host_b.netdev, 2, 1);
 	ns_enter(host_a.ns);
 	run_ip(vlans, host_a.netdev, host_a.netdev, 1, 2);
-	ASSERT_TRUE(reaches("five", "fe80::2") && reaches("six", "fe80::1"));
+	ASSERT_TRUE(answers_ping("five", "fe80::2") && answers_ping("six", "fe80::1"));
 
 	a = port_open(DEVICE_A, "fe80::1");
 	pair = pair_connect(a, port_open(DEVICE_A, "fe80::2"), IMPATIENT);

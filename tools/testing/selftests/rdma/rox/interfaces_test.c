@@ -75,7 +75,7 @@ TEST_F(interface, carries_every_kind_of_address)
 		struct capture seen;
 		struct pair *pair;
 
-		ASSERT_TRUE(reaches(variant->top, (*row)[1]));
+		ASSERT_TRUE(answers_ping(variant->top, (*row)[1]));
 		pair = pair_connect(a, b, OPTIONS());
 		ASSERT_TRUE(crosses(&pair->b, &self->hosts[0], NULL))
 			TH_LOG("from %s", (*row)[1]);
@@ -113,7 +113,7 @@ TEST_F(dummy, joins_its_own_addresses_by_both_paths)
 		struct pair *pair;
 		int fd;
 
-		ASSERT_TRUE(reaches("dummy0", (*row)[1]));
+		ASSERT_TRUE(answers_ping("dummy0", (*row)[1]));
 		pair = pair_connect(a, b, OPTIONS());
 		device_switch(DEVICE_A, "same_device", false);
 		fd = capture_open(&self->lo);

@@ -92,7 +92,7 @@ TEST_F(link, traffic_resumes_with_the_carrier)
 	ASSERT_EQ(IBV_EVENT_PORT_ERR, next_port_event(self->a->ctx));
 	run_ip("link set %s up", host_b.netdev);
 	ASSERT_EQ(IBV_EVENT_PORT_ACTIVE, next_port_event(self->a->ctx));
-	ASSERT_TRUE(reaches(NULL, host_a.addr));
+	ASSERT_TRUE(answers_ping(NULL, host_a.addr));
 	EXPECT_TRUE(crosses(&pair->a, &host_b, NULL));
 }
 

@@ -64,7 +64,7 @@ static int create_container(void)
 static void configure_container(void)
 {
 	run_ip("link set inner up\naddress add " CONTAINER_ADDR "/64 dev inner");
-	REQUIRE(reaches(NULL, PEER_ADDR));
+	REQUIRE(answers_ping(NULL, PEER_ADDR));
 }
 
 TEST_F(netns, devices_talk_across_namespaces)

@@ -114,7 +114,7 @@ void hosts_create(struct host *a, struct host *b, int mtu)
 	hosts_join(a, b, mtu);
 }
 
-bool reaches(const char *netdev, const char *addr)
+bool answers_ping(const char *netdev, const char *addr)
 {
 	const char *scope = strncmp(addr, "fe80:", 5) ? "" : format("%%%s", netdev);
 	char command[128];

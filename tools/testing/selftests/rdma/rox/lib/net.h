@@ -37,7 +37,7 @@ void hosts_create(struct host *a, struct host *b, int mtu);
 void hosts_join(const struct host *a, const struct host *b, int mtu);
 int host_socket(const struct host *host, int type, int protocol);
 /* Waits until an address answers the current namespace. @netdev is for a link-local one. */
-bool reaches(const char *netdev, const char *addr);
+bool answers_ping(const char *netdev, const char *addr);
 
 int tap_open(const struct host *host);
 struct tap_totals tap_close(int tap);
