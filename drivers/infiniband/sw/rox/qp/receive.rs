@@ -62,6 +62,7 @@ use roce::{
     AsyncEvent,
     Burst,
     Deth,
+    Operation,
     Pkey,
     Response, //
 };
@@ -88,6 +89,8 @@ pub(crate) struct Receiver {
     pub(super) qkey: u32,
     /// The latest request came by the same-device path, and its sender fetches the answers.
     pub(super) is_fetched_from: bool,
+    /// A READ has come since the last time that no response was owed.
+    reading: bool,
     /// A request waits for the responses before it to be sent.
     crowded: bool,
     /// The user has been told that the QP will take no more from its SRQ.
@@ -140,7 +143,9 @@ impl Answers<'_> {
         }
         if let (Fault::Denied, Some(rest)) = (fault, self.responder.peek(1)) {
             let cause = self.responder.fault(&mut self.queue, &rest);
-            self.queue.qp.fail(cause.map(event));
+            if self.responder.is_failed() {
+                self.queue.qp.fail(cause.map(event));
+            }
         }
         fault == Fault::Denied
     }
@@ -160,6 +165,7 @@ impl Receiver {
             wire,
             qkey: 0,
             is_fetched_from: false,
+            reading: false,
             crowded: false,
             left_srq: false,
         }
@@ -280,6 +286,16 @@ impl Receiver {
         result
     }
 
+    /// Returns whether executing `burst` now could change what an earlier READ returns.
+    ///
+    /// Without a fence that is allowed, but neither the same-device path nor rxe does it.
+    #[inline]
+    fn overtakes_read(&mut self, burst: &Burst) -> bool {
+        let is_read = burst.operation == Operation::Read;
+        self.reading = is_read || (self.reading && self.responder.peek(1).is_some());
+        self.reading && !is_read && burst.psn == self.responder.expected_psn()
+    }
+
     /// Sends what the responder owes by UDP, and returns whether it must be run again.
     #[inline]
     fn answer(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
@@ -335,6 +351,9 @@ impl Job for Receiver {
                 ),
                 Body::Ack(_) | Body::Response(_) => return None,
             };
+            if self.overtakes_read(burst) {
+                return Some(payload.packet_start());
+            }
             let delivery = Delivery {
                 ends,
                 pkey: packet.pkey,

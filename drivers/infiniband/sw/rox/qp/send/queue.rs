@@ -68,7 +68,8 @@ fn describe(entry: &Entry<SendHeader>) -> Result<Request, Status> {
         length,
         immediate: entry.header.immediate,
         solicited: entry.header.solicited,
-        fence: entry.header.fence,
+        // An earlier request may yet need the key, to be sent again.
+        fence: entry.header.fence || matches!(entry.header.action, Action::Invalidate(_)),
     })
 }
 
