@@ -249,7 +249,8 @@ FIXTURE_TEARDOWN_PARENT(link_local)
 /* Opens a device at GID index 0, as a tool does by default. */
 static struct port *open_default(const char *device)
 {
-	struct port *port = port_open(device, read_file(format(SYSFS "/%s/ports/1/gids/0", device)));
+	const char *gid = read_file(format(SYSFS "/%s/ports/1/gids/0", device));
+	struct port *port = port_open(device, gid);
 
 	REQUIRE(port->gid_index == 0);
 	return port;

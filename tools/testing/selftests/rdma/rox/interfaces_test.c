@@ -3,9 +3,9 @@
 #include "lib/crossing.h"
 #include "lib/harness.h"
 
-#define VLAN(lower) "link add top link " lower " type vlan id 5\n"
-#define BOND(name) "link add " name " type bond mode active-backup\n" \
-		   "link set wire down\nlink set wire master " name "\nlink set " name " up\n"
+#define VLAN(lower) "link add vlan5 link " lower " type vlan id 5\n"
+#define BOND "link add bond0 type bond mode active-backup\n" \
+	     "link set wire down\nlink set wire master bond0\nlink set bond0 up\n"
 #define BRIDGE "link add top type bridge\nlink set wire master top\n"
 #define MACVLAN "link add top link wire type macvlan\n"
 
@@ -29,10 +29,10 @@ FIXTURE_VARIANT(interface) {
 };
 
 FIXTURE_VARIANT_ADD(interface, veth) { "", "wire", "wire" };
-FIXTURE_VARIANT_ADD(interface, under_vlan) { VLAN("wire"), "wire", "top", 5 };
-FIXTURE_VARIANT_ADD(interface, bond) { BOND("top"), "top", "top" };
-FIXTURE_VARIANT_ADD(interface, under_bond) { BOND("top"), "wire", "top" };
-FIXTURE_VARIANT_ADD(interface, bond_under_vlan) { BOND("bond") VLAN("bond"), "bond", "top", 5 };
+FIXTURE_VARIANT_ADD(interface, under_vlan) { VLAN("wire"), "wire", "vlan5", 5 };
+FIXTURE_VARIANT_ADD(interface, bond) { BOND, "bond0", "bond0" };
+FIXTURE_VARIANT_ADD(interface, under_bond) { BOND, "wire", "bond0" };
+FIXTURE_VARIANT_ADD(interface, bond_under_vlan) { BOND VLAN("bond0"), "bond0", "vlan5", 5 };
 FIXTURE_VARIANT_ADD(interface, bridge) { BRIDGE, "top", "top" };
 FIXTURE_VARIANT_ADD(interface, under_bridge) { BRIDGE, "wire", "top" };
 FIXTURE_VARIANT_ADD(interface, macvlan) { MACVLAN, "top", "top" };

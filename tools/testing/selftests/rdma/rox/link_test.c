@@ -37,11 +37,6 @@ static struct ibv_port_attr query(struct ibv_context *ctx)
 	return attr;
 }
 
-static __u64 standard_counter(const char *device, const char *name)
-{
-	return read_number(format(SYSFS "/%s/ports/1/counters/%s", device, name));
-}
-
 /* Takes the next event about a port's state. A link's addresses come and go with it. */
 static int next_port_event(struct ibv_context *ctx)
 {
@@ -218,13 +213,14 @@ TEST_F(link, speed_is_never_zero_and_asking_logs_nothing)
 
 TEST_F(link, device_has_a_parent_of_its_own)
 {
+	const char *uverbs = self->a->ctx->device->dev_name;
 	char parent[PATH_MAX], other[PATH_MAX];
 
 	ASSERT_NE(NULL, realpath(SYSFS "/" DEVICE_A "/device", parent));
 	ASSERT_NE(NULL, realpath(SYSFS "/" DEVICE_B "/device", other));
 	EXPECT_STRNE(parent, other);
 	EXPECT_TRUE(exists(format("%s/infiniband/" DEVICE_A, parent)));
-	EXPECT_TRUE(exists(format("%s/infiniband_verbs/%s", parent, self->a->ctx->device->dev_name)));
+	EXPECT_TRUE(exists(format("%s/infiniband_verbs/%s", parent, uverbs)));
 	EXPECT_STREQ("-1", read_file(format("%s/numa_node", parent)));
 	EXPECT_STREQ(read_file("/sys/devices/system/cpu/online"),
 		     read_file(format("%s/local_cpulist", parent)));

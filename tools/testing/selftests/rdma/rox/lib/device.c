@@ -203,6 +203,11 @@ __u64 pool_free(void)
 	return read_number(DEBUGFS "/free_counter_sets");
 }
 
+__u64 standard_counter(const char *name, const char *counter)
+{
+	return read_number(format(SYSFS "/%s/ports/1/counters/%s", name, counter));
+}
+
 __u64 hw_counter(const char *name, int port, const char *counter)
 {
 	const char *dir = format(SYSFS "/%s/ports/%d/hw_counters", name, port);

@@ -43,6 +43,8 @@ bool logged(int log, const char *text);
 
 /* How many counter sets the pool has left. */
 __u64 pool_free(void);
+/* Reads ports/1/counters. */
+__u64 standard_counter(const char *name, const char *counter);
 /* Reads ports/N/hw_counters, past the core's cache. */
 __u64 hw_counter(const char *name, int port, const char *counter);
 

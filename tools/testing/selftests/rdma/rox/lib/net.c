@@ -119,7 +119,8 @@ bool answers_ping(const char *netdev, const char *addr)
 	const char *scope = strncmp(addr, "fe80:", 5) ? "" : format("%%%s", netdev);
 	char command[128];
 
-	snprintf(command, sizeof(command), "exec ping -qc1 -W0.2 %s%s >/dev/null 2>&1", addr, scope);
+	snprintf(command, sizeof(command), "exec ping -qc1 -W0.2 %s%s >/dev/null 2>&1",
+		 addr, scope);
 	return WAIT_FOR(!run("%s", command));
 }
 
