@@ -54,6 +54,7 @@ pub(super) struct Address {
 /// The ways to find an [`Address`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
+    Port(PortId),
     Index(PortId, u16),
     Gid(NamespaceId, Ipv6Addr),
     Interface(PortId, NamespaceId, InterfaceIndex),
@@ -62,7 +63,7 @@ enum Key {
 
 /// Keeps an address in the table.
 pub(crate) struct AddressEntry {
-    _entry: multimap::Entry<Key, Address, 4>,
+    _entry: multimap::Entry<Key, Address, 5>,
 }
 
 pub(crate) struct Addresses {
@@ -87,6 +88,7 @@ impl Addresses {
         let interface = Arc::new(Interface::open(netdev)?, GFP_KERNEL)?;
         let (gid, namespace) = (entry.gid().into(), interface.namespace_id());
         let keys = [
+            Key::Port(port.id()),
             Key::Index(port.id(), entry.index()),
             Key::Gid(namespace, gid),
             Key::Interface(port.id(), namespace, interface.index()),
@@ -123,6 +125,15 @@ impl Addresses {
         reading: &'a impl Reading,
     ) -> Option<&'a Address> {
         self.all.get(Key::Index(port.id(), index), reading).next()
+    }
+
+    /// Yields all entries of a port's table.
+    pub(super) fn of_port<'a>(
+        &'a self,
+        port: &Port,
+        reading: &'a impl Reading,
+    ) -> impl Iterator<Item = &'a Address> {
+        self.all.get(Key::Port(port.id()), reading)
     }
 
     /// Yields the entries that have the local address of `ends`.

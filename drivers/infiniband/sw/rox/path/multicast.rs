@@ -3,13 +3,10 @@
 //! Multicast groups, and the QPs that have joined them.
 
 use super::is_multicast;
-use crate::{
-    device::{
-        Device,
-        Port,
-        PortId, //
-    },
-    limits, //
+use crate::device::{
+    Device,
+    Port,
+    PortId, //
 };
 use core::net::Ipv6Addr;
 use kernel::{
@@ -74,24 +71,28 @@ struct Group {
 ///
 /// One interface is enough for each VLAN. With more, every packet would arrive more than once.
 fn subscribe(device: &Device, port: &Port, group: Ipv6Addr) -> Result<KVec<Subscription>> {
+    let addresses = &device.common.addresses;
     let mut subscriptions = KVec::new();
     let mut vlan_ids = KVec::new();
-    for index in 0..limits::GIDS_PER_PORT {
-        let found = (device.common.addresses.at(port, index, &rcu::read_lock()))
-            .filter(|it| !vlan_ids.contains(&it.vlan_id))
-            .map(|it| (it.interface.clone(), it.vlan_id));
-        let Some((interface, vlan_id)) = found else {
-            continue;
+    loop {
+        let is_own = vlan_ids.is_empty();
+        let rcu = rcu::read_lock();
+        let address = (addresses.at(port, 0, &rcu).filter(|_| is_own))
+            .or_else(|| (addresses.of_port(port, &rcu)).find(|it| !vlan_ids.contains(&it.vlan_id)));
+        let Some((interface, vlan_id)) = address.map(|it| (it.interface.clone(), it.vlan_id))
+        else {
+            return Ok(subscriptions);
         };
+        drop(rcu);
+
+        vlan_ids.push(vlan_id, GFP_KERNEL)?;
         match Subscription::new(interface, group) {
             Ok(subscription) => subscriptions.push(subscription, GFP_KERNEL_ACCOUNT)?,
             // A VLAN may be on its way out, or lack this version of IP.
-            Err(error) if index != 0 && error != ENOMEM => continue,
+            Err(error) if !is_own && error != ENOMEM => {}
             Err(error) => return Err(error),
         }
-        vlan_ids.push(vlan_id, GFP_KERNEL)?;
     }
-    Ok(subscriptions)
 }
 
 /// The groups that a device is in.
