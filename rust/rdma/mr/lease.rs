@@ -99,7 +99,7 @@ impl<T> Lease<T> {
         Some(Loan(this.clone()))
     }
 
-    /// Frees the key if `allow`, which is given the key, whether it is valid, and the value, agrees.
+    /// Frees the key if `allow` agrees. That is given the key, its validity and the value.
     pub fn revoke(
         &self,
         allow: impl FnOnce(u32, bool, &T) -> bool,

@@ -64,7 +64,7 @@ struct Shared {
     notifier: Opaque<bindings::mmu_interval_notifier>,
     #[pin]
     pages: Opaque<bindings::xarray>,
-    /// Held to change `pages` or `epoch`. Reclaim takes it, so nothing may wait for memory under it.
+    /// Held to change `pages` or `epoch`. Reclaim takes it, so no holder may wait for memory.
     #[pin]
     changing: Mutex<()>,
     /// New views count apart from those that a removal waits for, and so cannot starve it.
