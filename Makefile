@@ -17,8 +17,15 @@ modules modules_install clean:
 demo:
 	@tools/vm/run -- tools/examples/demo.sh
 
+# A run in which a case failed still has figures to plot.
 bench:
-	@tools/vm/run -- tools/bench/run $(BENCH_ARGS)
+	@mkdir -p bench-results && rm -f bench-results/bench.json bench-results/bench.svg
+	@tools/vm/run --share bench-results -- \
+		tools/bench/run --json bench-results/bench.json $(BENCH_ARGS); status=$$?; \
+	if [ -s bench-results/bench.json ]; then \
+		tools/vm/enter tools/bench/plot bench-results/bench.json bench-results/bench.svg && \
+		echo Wrote bench-results/bench.* >&2 || status=1; \
+	fi; exit $$status
 
 lint:
 	@tools/vm/test lint
@@ -34,7 +41,7 @@ help:
 	@echo '  demo             show the features of rox'
 	@echo '  test             run lint and the tests, or only those in SUITES='
 	@echo '  lint             check formatting, style and the manual'
-	@echo '  bench            compare rox with rxe, with options in BENCH_ARGS='
+	@echo '  bench            measure rox into bench-results/, with options in BENCH_ARGS='
 	@echo '  check-stock      try the module on Linux without our patches'
 	@echo
 	@echo 'For the kernel built in KDIR= (default: the running one), with your toolchain:'

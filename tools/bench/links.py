@@ -1,89 +1,204 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Pairs of RDMA devices, joined by veth."""
+"""RDMA devices, and the networks between them."""
 
 import ipaddress
+import itertools
+import math
 import os
-import shlex
-import subprocess
+import pathlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+
+from cases import MACHINE, Path
+from processes import BenchError, execute
 
 # The module of each link type.
-DRIVERS = {"rox": "rdma_rox", "rxe": "rdma_rxe"}
-INTERFACE = "veth0"
+MODULES = {"rox": "rdma_rox", "rxe": "rdma_rxe", "siw": "siw"}
+ETHERNET_HEADER = 14
 
 
-class BenchError(Exception):
-    """A step failed, so there is no figure to trust."""
+@contextmanager
+def inside(namespace: str | None) -> Iterator[None]:
+    """Move this process into a network namespace, if one is named, for the length of a block."""
+    if not namespace:
+        yield
+        return
+    with open("/proc/self/ns/net") as home, open(f"/run/netns/{namespace}") as there:
+        os.setns(there, os.CLONE_NEWNET)
+        try:
+            yield
+        finally:
+            os.setns(home, os.CLONE_NEWNET)
 
 
-def execute(*command: str) -> str:
-    """Run a command, and return its output."""
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise BenchError(f"{shlex.join(command)}: {done.stderr.strip()}")
-    return done.stdout
+def batch(program: str, *lines: str) -> None:
+    """Give ip or tc several commands. Starting a program is slow under emulation."""
+    execute(program, "-batch", "-", stdin="\n".join(lines) + "\n")
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """An interface's own counts, in which a GSO batch is one packet.
+
+    An nftables counter would cost time for each skb, and so favour a driver
+    that sends fewer.
+    """
+
+    received_bytes: int
+    received: int
+    sent: int
+
+    def __sub__(self, earlier: "Traffic") -> "Traffic":
+        return Traffic(self.received_bytes - earlier.received_bytes,
+                       self.received - earlier.received, self.sent - earlier.sent)
 
 
 @dataclass(frozen=True)
 class End:
-    """A device, in a network namespace of the same name.
-
-    Each has its own, because two drivers cannot share UDP port 4791.
-    """
+    """A device, and the interface beneath it."""
 
     name: str
     address: str
+    interface: str
+    namespace: str | None
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Move this process into the namespace, for the length of a block."""
-        with open("/proc/self/ns/net") as home, open(f"/run/netns/{self.name}") as there:
-            os.setns(there, os.CLONE_NEWNET)
-            try:
-                yield
-            finally:
-                os.setns(home, os.CLONE_NEWNET)
-
+    @cached_property
     def gid_index(self) -> int:
         """Find the GID of the IPv4 address."""
         wanted = ipaddress.IPv6Address(f"::ffff:{self.address}")
-        table = Path("/sys/class/infiniband", self.name, "ports/1/gids")
-        for index in sorted(int(entry.name) for entry in table.iterdir()):
+        table = pathlib.Path("/sys/class/infiniband", self.name, "ports/1/gids")
+        for index in itertools.takewhile(lambda i: (table / str(i)).exists(), itertools.count()):
             if ipaddress.IPv6Address((table / str(index)).read_text().strip()) == wanted:
                 return index
         raise BenchError(f"{self.name} has no GID for {self.address}")
 
-    def received_bytes(self) -> int:
-        """Read the interface's own count.
-
-        An nftables counter would cost time for each skb, and so favour a
-        driver that sends fewer.
-        """
-        with self.entered():
-            table = Path("/proc/self/net/dev").read_text()
-        return int(table.split(f" {INTERFACE}:")[1].split()[0])
+    def traffic(self) -> Traffic:
+        """Read the interface's counts."""
+        with inside(self.namespace):
+            table = pathlib.Path("/proc/self/net/dev").read_text()
+        rows = (line.replace(":", " ").split() for line in table.splitlines())
+        row = next(row for row in rows if row[0] == self.interface)
+        return Traffic(int(row[1]), int(row[2]), int(row[10]))
 
 
-def make_link(cleanup: ExitStack, driver: str, mtu: int) -> tuple[End, End]:
-    """Make two joined devices, which last until cleanup closes."""
-    prefix = f"{driver}{mtu}-{os.getpid()}"
-    ends = End(f"{prefix}a", "192.0.2.1"), End(f"{prefix}b", "192.0.2.2")
+@dataclass(frozen=True)
+class Link:
+    """Where a case's requests come from, and the device at the other end of the wire."""
 
-    if not Path("/sys/module", DRIVERS[driver]).exists():
-        execute("modprobe", DRIVERS[driver])
-    for end in ends:
-        execute("ip", "netns", "add", end.name)
-        cleanup.callback(execute, "ip", "netns", "delete", end.name)
-    execute("ip", "link", "add", INTERFACE, "netns", ends[0].name, "type", "veth",
-            "peer", "name", INTERFACE, "netns", ends[1].name)
-    for end in ends:
-        with end.entered():
-            execute("ip", "address", "add", f"{end.address}/24", "dev", INTERFACE)
-            execute("ip", "link", "set", "lo", "up")
-            execute("ip", "link", "set", INTERFACE, "mtu", str(mtu), "up")
-            execute("rdma", "link", "add", end.name, "type", driver, "netdev", INTERFACE)
-        cleanup.callback(execute, "rdma", "link", "delete", end.name)
-    return ends
+    near: End
+    far: End
+
+    def receiver(self, path: Path) -> End:
+        """Return the end that takes the requests."""
+        return self.far if path.crosses_link else self.near
+
+
+class Crossing:
+    """What crosses a link from now on. A tool can succeed without touching it."""
+
+    def __init__(self, link: Link, path: Path):
+        self.link = link
+        self.path = path
+        self.before = link.near.traffic(), link.far.traffic()
+
+    def so_far(self) -> tuple[Traffic, Traffic]:
+        """Return the counts of the near end and the far one."""
+        return self.link.near.traffic() - self.before[0], self.link.far.traffic() - self.before[1]
+
+    def checked_bytes(self, payload: int) -> int:
+        """Return the bytes that went the busier way, if the payload took the right path."""
+        link_bytes = max(end.received_bytes for end in self.so_far())
+        if (link_bytes >= payload) != self.path.crosses_link:
+            raise BenchError(f"{link_bytes} bytes crossed the link, for {payload} of payload")
+        return link_bytes
+
+    def checked_loss(self) -> float:
+        """Return the percentage of requests' packets lost, if it is what the path asks for."""
+        near, far = self.so_far()
+        if far.received_bytes > far.received * (self.path.mtu + ETHERNET_HEADER):
+            raise BenchError("batches crossed the link whole")
+        lost = near.sent - far.received
+        expected = near.sent * self.path.loss_percent / 100
+        # Chance alone is this far out less than once in a million runs.
+        if abs(lost - expected) > 5.5 * math.sqrt(expected):
+            raise BenchError(f"{lost} of {near.sent} packets were lost")
+        return 100 * lost / near.sent
+
+
+def add_device(cleanup: ExitStack, driver: str, end: End) -> None:
+    """Put a device on an interface, until cleanup closes."""
+    if driver == MACHINE:
+        return
+    if not pathlib.Path("/sys/module", MODULES[driver]).exists():
+        execute("modprobe", MODULES[driver])
+    with inside(end.namespace):
+        execute("rdma", "link", "add", end.name, "type", driver, "netdev", end.interface)
+    cleanup.callback(execute, "rdma", "link", "delete", end.name)
+
+
+def make_interface(cleanup: ExitStack, name: str, address: str) -> End:
+    """Make a dummy interface in the initial namespace, for siw and NVMe, which need that."""
+    end = End(f"{name}-{os.getpid()}", address, f"{name}{os.getpid()}", None)
+    batch("ip", f"link add {end.interface} up type dummy",
+          f"address add {address}/24 dev {end.interface}")
+    cleanup.callback(execute, "ip", "link", "delete", end.interface)
+    return end
+
+
+def veth(index: int, name: str, namespace: str, peer: str, peer_namespace: str) -> str:
+    """Describe a veth pair. The kernel is slow to see a carrier if the indices are equal."""
+    return (f"link add {name} index {index} netns {namespace} type veth "
+            f"peer name {peer} index {index + 1} netns {peer_namespace}")
+
+
+def join_through_loss(ends: tuple[End, End], hop: str, percent: int) -> None:
+    """Join two ends by a bridge that loses packets in each direction.
+
+    netem would drop a batch whole, so each end's interface splits them first.
+    """
+    ports = "port0", "port1"
+    batch("ip", *(veth(index, end.interface, end.name, port, hop)
+                  for index, end, port in zip((10, 20), ends, ports)))
+    with inside(hop):
+        # A bridge that snoops on multicast sends packets of its own.
+        batch("ip", "link add bridge0 up type bridge mcast_snooping 0",
+              *(f"link set {port} master bridge0 up" for port in ports))
+        batch("tc", *(f"qdisc add dev {port} root netem loss {percent}%" for port in ports))
+    macs = {end: f"02:00:00:00:00:0{number}" for number, end in enumerate(ends, 1)}
+    for end, peer in ends, ends[::-1]:
+        with inside(end.namespace):
+            execute("ethtool", "--features", end.interface, "tx-udp-segmentation", "off")
+            # A lost ARP packet would stop a run for a second.
+            batch("ip", f"link set {end.interface} address {macs[end]} up",
+                  f"neighbour add {peer.address} lladdr {macs[peer]} dev {end.interface}")
+
+
+def make_link(cleanup: ExitStack, driver: str, mtu: int, loss_percent: int) -> Link:
+    """Make two joined devices, which last until cleanup closes.
+
+    Each has a namespace, because two drivers cannot share UDP port 4791.
+    """
+    if driver == "siw":
+        end = make_interface(cleanup, driver, "198.51.100.1")
+        add_device(cleanup, driver, end)
+        return Link(end, end)
+
+    prefix = f"{driver}{'lossy' if loss_percent else mtu}-{os.getpid()}"
+    near = End(f"{prefix}a", "192.0.2.1", "veth0", f"{prefix}a")
+    far = End(f"{prefix}b", "192.0.2.2", "veth0", f"{prefix}b")
+    namespaces = [near.name, far.name, *([prefix] if loss_percent else [])]
+    batch("ip", *(f"netns add {name}" for name in namespaces))
+    cleanup.callback(batch, "ip", *(f"netns delete {name}" for name in namespaces))
+    if loss_percent:
+        join_through_loss((near, far), prefix, loss_percent)
+    else:
+        batch("ip", veth(10, near.interface, near.name, far.interface, far.name))
+    for end in near, far:
+        with inside(end.namespace):
+            batch("ip", f"address add {end.address}/24 dev {end.interface}", "link set lo up",
+                  f"link set {end.interface} mtu {mtu} up")
+    for end in near, far:
+        add_device(cleanup, driver, end)
+    return Link(near, far)

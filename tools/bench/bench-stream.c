@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Streams of signalled WRITEs, for what perftest cannot do: read timestamps,
+ * post from several CPUs, or give many QPs the working set of one.
+ *
+ *	bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD...
+ *
+ * A load is CPUS,QPS,DEPTH,STAMPS. Each CPU gets a thread with its own buffers,
+ * CQ and QPS QPs, and keeps DEPTH requests posted on each of those. STAMPS is
+ * none, ticks or wallclock. Several loads take turns in short slices, so that
+ * they meet the same noise, until each has had SECONDS.
+ *
+ * It prints a line for each load: its messages and the seconds that they took.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "pairs.h"
+
+#define POLL_BATCH 16
+#define SLICE_SECONDS 0.05
+#define WARM_UP_SECONDS 0.1
+
+struct load {
+	int cpus, qps, depth;
+	uint64_t stamps;
+	struct lane *lanes;
+	uint64_t messages;
+	double seconds;
+};
+
+/* One thread's share of a load. */
+struct lane {
+	const struct load *load;
+	struct end near, far;
+	struct ibv_qp **qps;
+	pthread_attr_t placement;
+	pthread_t thread;
+
+	/* Of the present slice. */
+	int depth;
+	double deadline;
+	uint64_t messages;
+};
+
+/* Returns how many requests have completed, and stores their QPs. */
+static int poll_batch(const struct lane *lane, struct ibv_qp **qps)
+{
+	struct ibv_poll_cq_attr attr = {};
+	struct ibv_cq_ex *cq = lane->near.cq;
+	int count = 0, error = ibv_start_poll(cq, &attr);
+
+	if (error == ENOENT)
+		return 0;
+	while (!error) {
+		uint64_t stamp = 1;
+
+		check_status(cq->status);
+		if (lane->load->stamps == IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
+			stamp = ibv_wc_read_completion_ts(cq);
+		else if (lane->load->stamps)
+			stamp = ibv_wc_read_completion_wallclock_ns(cq);
+		if (!stamp)
+			errx(1, "a completion has no timestamp");
+		qps[count++] = (struct ibv_qp *)(uintptr_t)cq->wr_id;
+		error = count < POLL_BATCH ? ibv_next_poll(cq) : ENOENT;
+	}
+	if (error != ENOENT)
+		check(error, "poll");
+	ibv_end_poll(cq);
+	return count;
+}
+
+/* Keeps the queues full until the deadline, and then lets them drain. */
+static void *run_lane(void *argument)
+{
+	struct lane *lane = argument;
+	uint64_t posted = 0, completed = 0;
+
+	for (; posted < (uint64_t)lane->load->qps * lane->depth; posted++)
+		post_write(lane->qps[posted % lane->load->qps], &lane->near, &lane->far);
+	while (completed < posted) {
+		struct ibv_qp *qps[POLL_BATCH];
+		int count = poll_batch(lane, qps);
+
+		completed += count;
+		if (!count || now() >= lane->deadline)
+			continue;
+		for (int i = 0; i < count; i++)
+			post_write(qps[i], &lane->near, &lane->far);
+		posted += count;
+	}
+	lane->messages = completed;
+	return NULL;
+}
+
+static void run_slice(struct load *load, int depth, double seconds)
+{
+	struct lane *lane, *end = load->lanes + load->cpus;
+	double start = now();
+
+	for (lane = load->lanes; lane < end; lane++) {
+		lane->depth = depth;
+		lane->deadline = start + seconds;
+	}
+	/* The first lane is this thread's, so that a slice of one starts no other. */
+	for (lane = load->lanes + 1; lane < end; lane++)
+		check(pthread_create(&lane->thread, &lane->placement, run_lane, lane),
+		      "start a thread on a CPU of its own");
+	run_lane(load->lanes);
+	for (lane = load->lanes + 1; lane < end; lane++)
+		check(pthread_join(lane->thread, NULL), "join a thread");
+
+	load->seconds += now() - start;
+	for (lane = load->lanes; lane < end; lane++)
+		load->messages += lane->messages;
+}
+
+static cpu_set_t only_cpu(int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	return set;
+}
+
+static void parse_load(struct load *load, const char *text)
+{
+	char stamps[16];
+
+	if (sscanf(text, "%3d,%5d,%4d,%15s", &load->cpus, &load->qps, &load->depth, stamps) != 4 ||
+	    load->cpus < 1 || load->qps < 1 || load->depth < 1)
+		errx(2, "%s is not CPUS,QPS,DEPTH,STAMPS", text);
+	if (!strcmp(stamps, "ticks"))
+		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+	else if (!strcmp(stamps, "wallclock"))
+		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+	else if (strcmp(stamps, "none"))
+		errx(2, "%s is not none, ticks or wallclock", stamps);
+}
+
+static void make_lanes(struct load *load, const struct device *near, const struct device *far,
+		       int size)
+{
+	load->lanes = need(calloc(load->cpus, sizeof(*load->lanes)), "allocate lanes");
+	for (int cpu = 0; cpu < load->cpus; cpu++) {
+		struct lane *lane = &load->lanes[cpu];
+		cpu_set_t set = only_cpu(cpu);
+
+		lane->load = load;
+		lane->near = (struct end){ near, make_region(near, size, 0x5a),
+					   make_cq(near, load->qps * load->depth, load->stamps) };
+		lane->far = (struct end){ far, make_region(far, size, 0), make_cq(far, 1, 0) };
+		lane->qps = need(calloc(load->qps, sizeof(*lane->qps)), "allocate QPs");
+		for (int i = 0; i < load->qps; i++)
+			lane->qps[i] = make_pair(&lane->near, &lane->far, load->depth);
+		check(pthread_attr_init(&lane->placement), "describe a thread");
+		check(pthread_attr_setaffinity_np(&lane->placement, sizeof(set), &set),
+		      "choose a CPU");
+	}
+}
+
+static void report(const struct load *load)
+{
+	for (const struct lane *lane = load->lanes; lane < load->lanes + load->cpus; lane++)
+		if (memcmp(lane->near.mr->addr, lane->far.mr->addr, lane->near.mr->length))
+			errx(1, "the payload did not arrive");
+	printf("%llu %.6f\n", (unsigned long long)load->messages, load->seconds);
+}
+
+int main(int argc, char **argv)
+{
+	cpu_set_t first_cpu = only_cpu(0);
+	struct load *loads, *load, *end;
+	struct device near, far;
+	double seconds, slice;
+	int size;
+
+	if (argc < 6)
+		errx(2, "usage: bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD...");
+	size = parse_count(argv[3]);
+	seconds = parse_number(argv[4]);
+	loads = need(calloc(argc - 5, sizeof(*loads)), "allocate loads");
+	end = loads + argc - 5;
+	slice = end - loads > 1 ? SLICE_SECONDS : seconds;
+
+	open_device(&near, argv[1]);
+	open_device(&far, argv[2]);
+	for (load = loads; load < end; load++) {
+		parse_load(load, argv[5 + load - loads]);
+		make_lanes(load, &near, &far, size);
+	}
+	if (sched_setaffinity(0, sizeof(first_cpu), &first_cpu))
+		err(1, "move to the first CPU");
+
+	for (load = loads; load < end; load++) {
+		run_slice(load, 1, WARM_UP_SECONDS);
+		load->messages = 0;
+		load->seconds = 0;
+	}
+	while (loads->seconds < seconds)
+		for (load = loads; load < end; load++)
+			run_slice(load, load->depth, slice);
+	for (load = loads; load < end; load++)
+		report(load);
+	return 0;
+}

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The cases that compare a driver with itself, using bench-stream."""
+
+from cases import Case, Figure, Kind
+from links import Crossing, Link
+from processes import execute
+from results import Result, throughput
+
+# Loads are CPUS,QPS,DEPTH,STAMPS. This one has perftest's depth.
+ONE_QP = "1,1,128,none"
+TWO_CPUS = "2,1,128,none"
+# The least depth at which no QP waits for its next request.
+BUSY_QPS = "1,1000,2,none"
+STAMPED = {
+    Figure.RATE: ONE_QP,
+    Figure.TICKS_RATE: "1,1,128,ticks",
+    Figure.WALLCLOCK_RATE: "1,1,128,wallclock",
+}
+
+
+def run_loads(case: Case, link: Link, seconds: float, *loads: str) -> list[Result]:
+    """Let some loads take turns in one process, and return the result of each."""
+    crossing = Crossing(link, case.path)
+    output = execute(case.program, link.near.name, link.receiver(case.path).name, str(case.size),
+                     str(seconds), *loads, seconds=seconds * len(loads))
+    timings = [(int(messages), float(took)) for messages, took in map(str.split,
+                                                                      output.splitlines())]
+    link_bytes = crossing.checked_bytes(sum(messages for messages, _ in timings) * case.size)
+    return [throughput(case, messages, messages / took, link_bytes) for messages, took in timings]
+
+
+def measure_one_qp(case: Case, link: Link, seconds: float) -> Result:
+    """Time one busy QP."""
+    return run_loads(case, link, seconds, ONE_QP)[0]
+
+
+def against(result: Result, one_qp: Result) -> Result:
+    """Add to a result what it is compared with."""
+    result.figures[Figure.ONE_QP] = one_qp.figures[Figure.BANDWIDTH]
+    return result
+
+
+def measure(case: Case, link: Link, seconds: float) -> Result:
+    """Time both sides of a comparison."""
+    if case.kind is Kind.BUSY_QPS:
+        # In two processes, so that the one QP is alone.
+        one_qp = measure_one_qp(case, link, seconds)
+        return against(run_loads(case, link, seconds, BUSY_QPS)[0], one_qp)
+    if case.kind is Kind.TWO_CPUS:
+        return against(*run_loads(case, link, seconds, TWO_CPUS, ONE_QP))
+    results = run_loads(case, link, seconds, *STAMPED.values())
+    for figure, result in zip(STAMPED, results):
+        results[0].figures[figure] = result.figures[Figure.RATE]
+    return results[0]
