@@ -106,6 +106,65 @@ TEST_F(pair, each_operation_faults_at_both_ends)
 	EXPECT_TRUE(same_bytes(b->buf, a->buf, SIZE));
 }
 
+/* Replaces both QPs with connected ones of type UC, or with ones of type UD. */
+static void make_unreliable(struct pair *pair, enum ibv_qp_type type)
+{
+	const int init = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+	const int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | init,
+		[IBV_QPS_RTR] = type == IBV_QPT_UD ? 0 :
+				IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+	};
+	struct end *ends[] = { &pair->a, &pair->b };
+
+	for_each(end, ends) {
+		struct ibv_qp_init_attr_ex attr = qp_init_attr(*end);
+
+		attr.qp_type = type;
+		REQUIRE(!ibv_destroy_qp((*end)->qp));
+		(*end)->qp = ibv_create_qp_ex((*end)->port->ctx, &attr);
+		REQUIRE((*end)->qp);
+	}
+	for_each(end, ends) {
+		struct end *peer = (*end)->peer;
+		struct ibv_qp_attr attr = qp_attr(*end, &peer->port->gid, peer->qp->qp_num);
+
+		for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
+			REQUIRE(!ibv_modify_qp((*end)->qp, &attr,
+					       IBV_QP_STATE | masks[attr.qp_state]));
+	}
+}
+
+TEST_F(pair, a_fault_loses_no_unreliable_message)
+{
+	struct ibv_qp_attr path = qp_attr(self->a, &self->port_b->gid, 0);
+	const size_t start = PAGE - MTU / 2, header = sizeof(struct ibv_grh);
+	struct end *a = self->a, *b = self->b;
+	struct request req;
+
+	page_both(self->pair);
+	make_unreliable(self->pair, IBV_QPT_UC);
+	discard(b->buf, SIZE);
+	ASSERT_EQ(0, post_recv(b, 1, 0, 0));
+	ASSERT_EQ(0, post(a, IBV_WR_RDMA_WRITE_WITH_IMM, 1, 0, 32 * KIB));
+	EXPECT_TRUE(succeeds(a, 1));
+	EXPECT_TRUE(succeeds(b, 1));
+	EXPECT_TRUE(same_bytes(a->buf, b->buf, 32 * KIB));
+
+	make_unreliable(self->pair, IBV_QPT_UD);
+	discard(b->buf, SIZE);
+	ASSERT_EQ(0, post_recv(b, 2, start, header + MTU));
+	request_init(&req, a, IBV_WR_SEND, 2, SIZE / 2, MTU);
+	req.wr.wr.ud.ah = ibv_create_ah(self->port_a->pd, &path.ah_attr);
+	req.wr.wr.ud.remote_qpn = b->qp->qp_num;
+	req.wr.wr.ud.remote_qkey = 0;
+	ASSERT_EQ(0, submit(a, &req));
+	EXPECT_TRUE(succeeds(a, 2));
+	EXPECT_TRUE(succeeds(b, 2));
+	EXPECT_TRUE(same_bytes(a->buf + SIZE / 2, b->buf + start + header, MTU));
+}
+
 TEST_F(pair, an_atomic_that_faults_runs_once)
 {
 	struct end *a = self->a, *b = self->b;
