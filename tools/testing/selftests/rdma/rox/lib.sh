@@ -11,6 +11,8 @@ SYSFS=/sys/class/infiniband
 
 # Host X, which is a or b, has namespace kst_X, interface veth_X and device kst_X.
 declare -A ADDR=([a]=192.0.2.1 [b]=192.0.2.2)
+declare -A ADDR6=([a]=2001:db8::1 [b]=2001:db8::2)
+declare -A DRIVER=([a]=rox [b]=rox)
 
 SCRATCH=$(mktemp -d)
 trap 'rm -rf "$SCRATCH"' EXIT
@@ -20,12 +22,15 @@ on() {
 	nsenter --net="/run/netns/kst_$1" "${@:2}"
 }
 
+# Starting a program is slow under emulation, so a pause is a read of an empty pipe.
+exec {SILENCE}<> <(:)
+
 # Tries a command until it succeeds, for up to a minute.
 wait_for() {
 	local deadline=$((SECONDS + 60))
 	until "$@"; do
 		((SECONDS < deadline)) || return
-		sleep 0.05
+		read -rt 0.1 -u "$SILENCE" || true
 	done
 }
 
@@ -43,8 +48,10 @@ bed_remove() {
 }
 
 bed_create() {
-	local host
-	[[ -d $CONFIGFS ]] || modprobe rdma_rox || return
+	local host driver
+	for driver in "${DRIVER[@]}"; do
+		[[ -d /sys/module/rdma_$driver ]] || modprobe "rdma_$driver" || return
+	done
 	bed_remove
 	trap 'bed_remove; rm -rf "$SCRATCH"' EXIT
 
@@ -56,11 +63,51 @@ bed_create() {
 	for host in a b; do
 		on "$host" ip -batch - <<-END || return
 			address add ${ADDR[$host]}/24 dev veth_$host
+			address add ${ADDR6[$host]}/64 dev veth_$host nodad
 			link set veth_$host up
 			link set lo up
 		END
-		on "$host" rdma link add "kst_$host" type rox netdev "veth_$host" || return
+		on "$host" rdma link add "kst_$host" type "${DRIVER[$host]}" netdev "veth_$host" ||
+			return
 	done
+}
+
+# counter_rules INTERFACE 4|6
+#
+# Prints the nftables commands that count the RoCE bytes that arrive there. They
+# leave out QP 1, so that making a connection cannot pass for using it.
+counter_rules() {
+	cat <<-END
+		destroy table inet kst
+		table inet kst {
+			counter roce {}
+			chain input {
+				type filter hook input priority 0
+				iifname $1 meta nfproto ipv$2 udp dport 4791 \
+					@th,104,24 != 1 counter name roce
+			}
+		}
+	END
+}
+
+# counted_bytes NFT_COMMAND...: prints that count, and starts it again.
+counted_bytes() {
+	[[ $("$@" reset counter inet kst roce) =~ bytes\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"
+}
+
+# says PATTERN... -- COMMAND...
+says() {
+	local patterns=() pattern output status=0
+	while [[ $1 != -- ]]; do
+		patterns+=("$1")
+		shift
+	done
+	output=$("${@:2}" 2>&1) || status=1
+	echo "$output"
+	for pattern in "${patterns[@]}"; do
+		[[ $output =~ $pattern ]] || { echo "nothing matches: $pattern" && return 1; }
+	done
+	return $status
 }
 
 # check NAME COMMAND...: reports one test, with its output if it failed.
