@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Count the test cases in suites' logs; fail unless all of them ran and passed."""
+"""Count the test cases in suites' logs; fail unless all of them ran and passed.
+
+The one exception is a suite named with --may-skip, which judges its own skips.
+"""
 
 import argparse
 import re
@@ -94,22 +97,12 @@ def count_cargo(log: str) -> Tally:
     return tally
 
 
-def count_unittest(log: str) -> Tally:
-    tally = Tally()
-    if ran := re.search(r"^Ran (\d+) tests? in ", log, re.M):
-        tally.failed = re.findall(r"^(?:FAIL|ERROR|UNEXPECTED SUCCESS): (.*)", log, re.M)
-        tally.skipped = re.findall(r"^(.*) \.\.\. skipped ", log, re.M)
-        # One test can fail in several subtests.
-        tally.passed = max(0, int(ran[1]) - tally.total())
-    return tally
-
-
-COUNTERS = {"ktap": count_ktap, "cargo": count_cargo, "unittest": count_unittest}
+COUNTERS = {"ktap": count_ktap, "cargo": count_cargo}
 
 
 def count_suite(log: str, log_format: str, status: int) -> Tally:
     tally = COUNTERS[log_format](log)
-    if status and not tally.failed and not tally.skipped:
+    if status and not tally.failed:
         tally.failed.append(f"exited with status {status}")
     if not tally.total():
         tally.failed.append("ran no tests")
@@ -121,19 +114,25 @@ def main() -> int:
     parser.add_argument(
         "--suite", nargs=3, action="append", required=True, metavar=("LOG", "FORMAT", "STATUS")
     )
+    parser.add_argument("--may-skip", action="append", default=[], metavar="LOG")
+    arguments = parser.parse_args()
+
     total = Tally()
-    for log, log_format, status in parser.parse_args().suite:
+    unexpected_skips = []
+    for log, log_format, status in arguments.suite:
         path = Path(log)
         tally = count_suite(path.read_text(errors="replace"), log_format, int(status))
         print(f"{path.name}: {tally}")
         total.add(tally, path.name)
+        if log not in arguments.may_skip:
+            unexpected_skips += [f"{path.name}: {name}" for name in tally.skipped]
 
     for name in total.failed:
         print(f"FAILED {name}")
-    for name in total.skipped:
+    for name in unexpected_skips:
         print(f"SKIPPED {name}")
     print(total)
-    return 1 if total.failed or total.skipped else 0
+    return 1 if total.failed or unexpected_skips else 0
 
 
 if __name__ == "__main__":

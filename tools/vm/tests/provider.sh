@@ -1,19 +1,22 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# In the guest: runs the tests that we add to rdma-core, on a rox device.
+# In the guest: runs rdma-core's tests, with those that we add, on a rox device.
 
 set -euo pipefail
 
-tests=(tools/rdma-core/tests/test_*.py)
-tests=("${tests[@]##*/}")
+here=$(dirname "$0")
 
 ip link add net0 type veth peer name net1
-# Without a link-local address, the tests have only the IPv4 GID to choose.
-ip link set net0 addrgenmode none
+# GID 0 is the link-local address, which must be usable at once.
+echo 0 >/proc/sys/net/ipv6/conf/net0/accept_dad
 ip address add 192.0.2.1/24 dev net0
 ip link set net0 up
 ip link set net1 up
 rdma link add rox0 type rox netdev net0
+# The tests of huge pages skip without these.
+echo 16 >/proc/sys/vm/nr_hugepages
 
-exec run_tests.py --dev rox0 --verbose "${tests[@]%.py}"
+# The tests would choose GID 0 too, each after a slow search of the whole table.
+exec "$here/provider.py" /opt/rdma-core/share/doc/rdma-core/tests "$here/provider-passes" \
+	/sys/kernel/debug/rdma_rox/devices/rox0/same_device --dev rox0 --gid 0

@@ -68,6 +68,28 @@ tally() {
 	expect "$1" "*"$'\n'"$2" "$VM/enter" tools/vm/tally.py --suite "$work/log" "$3" "$4"
 }
 
+# may_skip STATUS TOTALS SUITE_STATUS
+may_skip() {
+	printf '%s\n' 1..2 "ok 1 a" "ok 2 b # SKIP why" >"$work/log"
+	expect "$1" "*"$'\n'"$2" "$VM/enter" tools/vm/tally.py --may-skip "$work/log" \
+		--suite "$work/log" ktap "$3"
+}
+
+# provider STATUS PATTERN REQUIRED_TEST: runs a stand-in for rdma-core's tests.
+provider() {
+	mkdir -p "$work/tests"
+	echo 'import argparse; parser = argparse.ArgumentParser()' >"$work/tests/args_parser.py"
+	cat >"$work/tests/__init__.py" <<-EOF
+		import pathlib, unittest
+		class T(unittest.TestCase):
+		    def test_passes(self): pass
+		    def test_skips(self): self.skipTest("why")
+		    def test_switch(self): assert pathlib.Path("$work/switch").read_text() == "1"
+	EOF
+	echo "$3" >"$work/required"
+	expect "$1" "$2" "$VM/enter" tools/vm/tests/provider.py "$work"/{tests,required,switch}
+}
+
 edit() {
 	echo new | tee "$2"/{edited,added}
 }
@@ -123,6 +145,11 @@ check "tally: a kernel report" tally 1 "1 passed, 1 failed, 0 skipped" ktap 125 
 check "tally: an empty suite" tally 1 "0 passed, 1 failed, 0 skipped" cargo 0 ""
 check "tally: cargo" tally 1 "2 passed, 1 failed, 1 skipped" cargo 101 \
 	"test a ... FAILED" "test b ... ignored" "test result: FAILED. 2 passed; 1 failed; 1 ignored"
-check "tally: unittest" tally 1 "1 passed, 1 failed, 1 skipped" unittest 1 \
-	"a ... skipped 'why'" "ERROR: b" "Ran 3 tests in 1s"
+check "tally: a suite that may skip" may_skip 0 "1 passed, 0 failed, 1 skipped" 0
+check "tally: a kernel report in such a suite" may_skip 1 "1 passed, 1 failed, 1 skipped" 125
+
+check "provider: a skip" provider 0 "*ok 2 same device: T.test_skips # SKIP why*" T.test_passes
+check "provider: a failure on one path" provider 1 "*not ok 4 UDP: T.test_switch" T.test_switch
+check "provider: a required test skips" provider 1 "*not ok 2 same*T.test_skips*" T.test_skips
+check "provider: a required test is gone" provider 1 "*not ok 1 same device: T.gone*" T.gone
 finish

@@ -1,0 +1,79 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Run rdma-core's tests on both data paths, and report them in KTAP.
+
+Usage: provider.py TESTS_DIRECTORY REQUIRED_LIST SAME_DEVICE_SWITCH [OPTION...]
+
+The options are those of rdma-core's run_tests.py. All tests run with the switch
+on, and the required ones again with it off. A required test may not skip.
+"""
+
+import importlib
+import sys
+import unittest
+from pathlib import Path
+
+
+def flatten(suite):
+    for test in suite:
+        if isinstance(test, unittest.TestSuite):
+            yield from flatten(test)
+        else:
+            yield test
+
+
+def load(package):
+    """Return new instances of the package's tests, by name."""
+    suite = unittest.defaultTestLoader.loadTestsFromModule(package)
+    return {test.id().removeprefix(f"{package.__name__}."): test for test in flatten(suite)}
+
+
+def run(test, required):
+    """Return what is wrong, and the reason for a skip."""
+    if test is None:
+        return ["there is no such test"], None
+    result = unittest.TestResult()
+    # A suite also runs the class's fixtures.
+    unittest.TestSuite([test]).run(result)
+    problems = [trace for _, trace in result.errors + result.failures + result.expectedFailures]
+    problems += ["it was expected to fail" for _ in result.unexpectedSuccesses]
+    skip = " ".join(result.skipped[0][1].split()) if result.skipped else None
+    if required and skip is not None:
+        problems.append(f"it is required, but skipped: {skip}")
+    return problems, skip
+
+
+def main():
+    directory, required_list, switch = map(Path, sys.argv[1:4])
+    del sys.argv[1:4]
+    sys.path[:0] = [str(directory), str(directory.parent)]
+    importlib.import_module("args_parser").parser.parse_args()
+    package = importlib.import_module(directory.name)
+    # Tests fork, and a child must not inherit output that is still buffered.
+    sys.stdout.reconfigure(line_buffering=True)
+
+    lines = required_list.read_text().splitlines()
+    required = {line for line in lines if line and not line.startswith("#")}
+    rounds = [("same device", "1", required | set(load(package))), ("UDP", "0", required)]
+    print(f"KTAP version 1\n1..{sum(len(names) for _, _, names in rounds)}")
+
+    number = failures = 0
+    for path, setting, names in rounds:
+        switch.write_text(setting)
+        tests = load(package)
+        for name in sorted(names):
+            number += 1
+            # A test holds its verbs objects for as long as it exists.
+            problems, skip = run(tests.pop(name, None), name in required)
+            for line in "\n".join(problems).splitlines():
+                print(f"# {line}")
+            if problems:
+                failures += 1
+                print(f"not ok {number} {path}: {name}")
+            else:
+                print(f"ok {number} {path}: {name}" + ("" if skip is None else f" # SKIP {skip}"))
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
