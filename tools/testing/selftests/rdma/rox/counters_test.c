@@ -10,7 +10,11 @@
 /* No time-out may add a retransmission, however slow the machine. */
 #define PAIR_OPTIONS OPTIONS(.timeout = 24)
 
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
+
+#define ADDR6_A "2001:db8::1"
+#define ADDR6_B "2001:db8::2"
 
 #define MAX_ITEMS 8191
 #define UNDEFINED_ITEM 0xffff
@@ -21,27 +25,44 @@ FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
 FIXTURE_VARIANT_ADD(pair, udp_one_device) { PATH_UDP_ONE_DEVICE };
 
 struct totals {
-	__u64 value[ROX_COUNTER_CQ_DROP_OVERRUN + 1];
+	__u64 value[ROX_COUNTER_PAGE_FAULTS + 1];
 };
 
-static void add_message(struct totals *sender, struct totals *receiver, enum ibv_wr_opcode opcode,
+static void add_packets(struct totals *from, struct totals *to, __u64 packets, __u64 bytes,
+			bool udp)
+{
+	from->value[ROX_COUNTER_TX_PKTS] += packets;
+	from->value[ROX_COUNTER_TX_SAME_DEVICE_PKTS] += udp ? 0 : packets;
+	from->value[ROX_COUNTER_TX_BYTES] += bytes;
+	to->value[ROX_COUNTER_RX_PKTS] += packets;
+	to->value[ROX_COUNTER_RX_BYTES] += bytes;
+}
+
+static void add_message(struct totals *sender, struct totals *receiver, const struct operation *op,
 			__u32 len, bool udp)
 {
-	__u64 packets = len ? (len + MTU - 1) / MTU : 1;
-	bool send = opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
+	__u64 packets = len && op->type != IBV_QPT_UD ? (len + MTU - 1) / MTU : 1;
+	enum ibv_wr_opcode opcode = op->opcode;
 
-	sender->value[ROX_COUNTER_TX_PKTS] += packets;
-	sender->value[ROX_COUNTER_TX_SAME_DEVICE_PKTS] += udp ? 0 : packets;
-	sender->value[ROX_COUNTER_TX_BYTES] += len;
-	receiver->value[ROX_COUNTER_RX_PKTS] += packets;
-	receiver->value[ROX_COUNTER_RX_BYTES] += len;
-	receiver->value[send ? ROX_COUNTER_RX_SEND_REQUESTS : ROX_COUNTER_RX_WRITE_REQUESTS]++;
+	if (opcode == IBV_WR_RDMA_READ) {
+		add_packets(sender, receiver, 1, 0, udp);
+		add_packets(receiver, sender, packets, len, udp);
+		receiver->value[ROX_COUNTER_RX_READ_REQUESTS]++;
+		return;
+	}
+	if (op_is_atomic(opcode) || opcode == IBV_WR_FLUSH) {
+		/* Their operands are headers, and not payload. */
+		add_packets(sender, receiver, 1, 0, udp);
+		receiver->value[op_is_atomic(opcode) ? ROX_COUNTER_RX_ATOMIC_REQUESTS :
+						       ROX_COUNTER_RX_FLUSH_REQUESTS]++;
+	} else {
+		add_packets(sender, receiver, packets, len, udp);
+		receiver->value[op_is_send(opcode) ? ROX_COUNTER_RX_SEND_REQUESTS :
+						     ROX_COUNTER_RX_WRITE_REQUESTS]++;
+	}
 	receiver->value[ROX_COUNTER_RX_WRITE_IMM_REQUESTS] += opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-
 	/* The ACK */
-	receiver->value[ROX_COUNTER_TX_PKTS]++;
-	receiver->value[ROX_COUNTER_TX_SAME_DEVICE_PKTS] += !udp;
-	sender->value[ROX_COUNTER_RX_PKTS]++;
+	add_packets(receiver, sender, op->type == IBV_QPT_RC, 0, udp);
 }
 
 static bool has_totals(struct port *port, const struct totals *totals)
@@ -58,13 +79,41 @@ TEST_F(pair, every_path_counts_as_a_wire_would)
 	struct totals totals[2] = {};
 	struct totals *a = &totals[0], *b = &totals[path_destination(variant->path) == &host_b];
 
-	for_each(opcode, opcodes) {
-		for_each(len, lengths) {
-			ASSERT_TRUE(transfers(self->a, *opcode, 0, *len));
-			add_message(a, b, *opcode, *len, variant->path != PATH_SAME_DEVICE);
+	for_each(op, operations) {
+		struct pair *pair = CONNECT(.type = op->type, .every_operation = true,
+					    .timeout = 24);
+
+		for_each(wanted, lengths) {
+			__u32 len = op_length(op, *wanted);
+
+			ASSERT_TRUE(transfers(&pair->a, op->opcode, 0, len));
+			add_message(a, b, op, len, variant->path != PATH_SAME_DEVICE);
 		}
-		ASSERT_TRUE(has_totals(self->port_a, a));
-		ASSERT_TRUE(has_totals(self->port_b, b));
+		ASSERT_TRUE(has_totals(self->port_a, a) && has_totals(self->port_b, b))
+			TH_LOG("opcode %d on QP type %d", op->opcode, op->type);
+		pair_destroy(pair);
+	}
+}
+
+TEST_F(pair, bytes_are_payload_over_either_ip_version)
+{
+	const char *addr6 = path_destination(variant->path) == &host_a ? ADDR6_A : ADDR6_B;
+	struct port *ports[][2] = {
+		{ self->port_a, self->port_b },
+		{ port_open(DEVICE_A, ADDR6_A), port_open(path_device(variant->path), addr6) },
+	};
+	__u64 bytes = 0;
+
+	for_each(ends, ports) {
+		for_each(type, transports) {
+			struct pair *pair = pair_connect((*ends)[0], (*ends)[1],
+							 OPTIONS(.type = *type, .timeout = 24));
+
+			ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 1000));
+			bytes += 1000;
+			EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_TX_BYTES, bytes));
+			EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_BYTES, bytes));
+		}
 	}
 }
 
@@ -377,4 +426,13 @@ TEST_F(reading, raw_command)
 	EXPECT_TRUE(WAIT_FOR(!raw_read(self, create.data, 8, 8, 8) && self->values[0] == 77));
 }
 
-TEST_MAIN(bed_create)
+static void setup(void)
+{
+	bed_create();
+	ns_enter(host_b.ns);
+	run_ip("address add " ADDR6_B "/64 dev %s nodad", host_b.netdev);
+	ns_enter(host_a.ns);
+	run_ip("address add " ADDR6_A "/64 dev %s nodad", host_a.netdev);
+}
+
+TEST_MAIN(setup)

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Polling, completion channels and asynchronous events. */
+/* Polling, resizing, completion channels and asynchronous events. */
+#include <pthread.h>
 
 #define PAIR_OPTIONS OPTIONS(.channel = true, .wc_flags = IBV_WC_STANDARD_FLAGS)
 
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 #include "lib/ring.h"
 
@@ -71,6 +73,29 @@ TEST_F(pair, solicited_only)
 		ASSERT_TRUE(succeeds(self->b, 1));
 		ASSERT_TRUE(succeeds(self->a, 1));
 		EXPECT_FALSE(readable(self->a->channel->fd));
+	}
+}
+
+TEST_F(pair, solicited_on_unreliable_transports)
+{
+	struct pair *pairs[] = {
+		CONNECT(.type = IBV_QPT_UC, .channel = true),
+		CONNECT(.type = IBV_QPT_UD, .channel = true),
+	};
+	struct request req;
+
+	for_each(pair, pairs) {
+		struct end *a = &(*pair)->a, *b = &(*pair)->b;
+
+		ASSERT_EQ(0, ibv_req_notify_cq(b->cq, 1));
+		ASSERT_TRUE(transfers(a, IBV_WR_SEND, 0, 3 * MTU));
+		EXPECT_FALSE(readable(b->channel->fd));
+
+		request_init(&req, a, IBV_WR_SEND, 1, 0, 3 * MTU);
+		req.wr.send_flags |= IBV_SEND_SOLICITED;
+		ASSERT_EQ(0, post_recv(b, 1, 0, 3 * MTU));
+		ASSERT_EQ(0, submit(a, &req));
+		EXPECT_TRUE(notified(b));
 	}
 }
 
@@ -169,6 +194,8 @@ TEST_F(pair, overflow_is_an_event)
 	for (int id = 0; id <= ring.entry_count; id++)
 		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, id, 0, 8));
 	ASSERT_TRUE(raises(self->port_a, IBV_EVENT_CQ_ERR, pair->a.cq));
+	ASSERT_TRUE(raises(self->port_a, IBV_EVENT_QP_FATAL, pair->a.qp));
+	EXPECT_EQ(IBV_QPS_ERR, state_of(&pair->a));
 	EXPECT_TRUE(ring_flags(ring) & ROX_RING_OVERRUN);
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_CQ_DROP_OVERRUN, 1));
 
@@ -177,6 +204,66 @@ TEST_F(pair, overflow_is_an_event)
 		ASSERT_TRUE(succeeds(&pair->a, id));
 	EXPECT_GT(0, ibv_poll_cq(pair->a.cq, 1, &wc));
 	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 8));
+}
+
+static bool produce(struct end *end, int first, int count)
+{
+	for (int id = first; id < first + count; id++)
+		REQUIRE(!post(end, IBV_WR_RDMA_WRITE, id, 0, 8));
+	return WAIT_FOR(cq_produced(end) == first + count);
+}
+
+TEST_F(pair, resize_keeps_completions_and_the_request_for_an_event)
+{
+	struct end *a = &CONNECT(.cqe = 8, .channel = true)->a;
+	struct ibv_device_attr device;
+
+	/* They wrap around the end of the ring. */
+	ASSERT_TRUE(produce(a, 0, 6));
+	for (int id = 0; id < 5; id++)
+		ASSERT_TRUE(succeeds(a, id));
+	ASSERT_TRUE(produce(a, 6, 7));
+
+	ASSERT_EQ(0, ibv_query_device(self->port_a->ctx, &device));
+	EXPECT_EQ(EINVAL, ibv_resize_cq(a->cq, 7));
+	EXPECT_EQ(EINVAL, ibv_resize_cq(a->cq, 0));
+	EXPECT_EQ(EINVAL, ibv_resize_cq(a->cq, device.max_cqe + 1));
+	EXPECT_EQ(8, a->cq->cqe);
+
+	ASSERT_EQ(0, ibv_req_notify_cq(a->cq, 0));
+	ASSERT_EQ(0, ibv_resize_cq(a->cq, 50));
+	EXPECT_GE(a->cq->cqe, 50);
+	ASSERT_TRUE(produce(a, 13, 42));
+	EXPECT_TRUE(notified(a));
+	for (int id = 5; id < 52; id++)
+		ASSERT_TRUE(succeeds(a, id));
+
+	ASSERT_EQ(0, ibv_resize_cq(a->cq, 3));
+	EXPECT_LT(a->cq->cqe, 8);
+	for (int id = 52; id < 55; id++)
+		ASSERT_TRUE(succeeds(a, id));
+	EXPECT_TRUE(transfers(a, IBV_WR_SEND, 0, 8));
+	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+static void *stream(void *end)
+{
+	return streams(end, IBV_WR_SEND_WITH_IMM, 1000, 64) ? end : NULL;
+}
+
+TEST_F(pair, resize_under_traffic_loses_nothing)
+{
+	pthread_t thread;
+	void *result;
+
+	ASSERT_EQ(0, pthread_create(&thread, NULL, stream, self->a));
+	for (int size = 64; pthread_tryjoin_np(thread, &result); size ^= 64 | 512) {
+		ASSERT_EQ(0, ibv_resize_cq(self->a->cq, size));
+		ASSERT_EQ(0, ibv_resize_cq(self->b->cq, size));
+		/* A resize holds the lock that the other thread's polls need. */
+		usleep(1000);
+	}
+	EXPECT_NE(NULL, result);
 }
 
 TEST_F(pair, first_request_in_rtr_is_an_event)

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Each error gives the status, state and event that the InfiniBand
- * specification names. The fixture's own pair is a bystander throughout.
+ * What error_table_test.c leaves out: retries and their timing, flushing, and
+ * errors in the middle of traffic. The fixture's own pair is a bystander.
  */
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 
 #define LEN (2 * MTU + 1)
@@ -11,181 +12,11 @@
 FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
 FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
 
-enum fault {
-	UNKNOWN_KEY,
-	STALE_KEY,
-	OTHER_PD,
-	BEFORE_START,
-	PAST_END,
-	ADDRESS_WRAPS,
-	NO_RIGHT,
-	FAULTS,
-};
-
-/* Spoils a reference to LEN bytes at the start of the buffer. */
-static struct ibv_sge spoil(struct end *end, enum fault fault, int lesser_access)
-{
-	struct ibv_pd *pd = fault == OTHER_PD ? ibv_alloc_pd(end->port->ctx) : end->port->pd;
-	int access = fault == NO_RIGHT ? lesser_access : FULL_ACCESS;
-	struct ibv_sge sge = sge_at(end, 0, LEN);
-	struct ibv_mr *mr;
-
-	mr = ibv_reg_mr(pd, end->buf + (fault == BEFORE_START), LEN - (fault == PAST_END), access);
-	REQUIRE(mr && mr->lkey == mr->rkey);
-	sge.lkey = mr->lkey;
-
-	if (fault == UNKNOWN_KEY)
-		sge.lkey ^= 0x55;
-	if (fault == ADDRESS_WRAPS)
-		sge.addr = -1;
-	if (fault == STALE_KEY) {
-		REQUIRE(!ibv_dereg_mr(mr));
-		REQUIRE(ibv_reg_mr(pd, end->buf, LEN, access));
-	}
-	return sge;
-}
-
 /* The QP is in ERR, and flushes what it is given. */
 static bool is_broken(struct end *end)
 {
 	return state_of(end) == IBV_QPS_ERR && !post(end, IBV_WR_SEND, 99, 0, 8) &&
 	       completes(end, 99, IBV_WC_WR_FLUSH_ERR);
-}
-
-TEST_F(pair, bad_local_key)
-{
-	/* Reading needs no right, so that fault does not apply. */
-	for (enum fault fault = 0; fault < NO_RIGHT; fault++) {
-		struct pair *pair = CONNECT(SMALL);
-		struct request good, bad;
-
-		request_init(&good, &pair->a, IBV_WR_RDMA_WRITE, 1, 8192, LEN);
-		request_init(&bad, &pair->a, opcodes[fault % ARRAY_SIZE(opcodes)], 2, 0, LEN);
-		good.wr.next = &bad.wr;
-		bad.sge = spoil(&pair->a, fault, 0);
-		/* An error completes whether or not it was signalled. */
-		bad.wr.send_flags = 0;
-		ASSERT_EQ(0, post_recv(&pair->b, 1, 0, LEN));
-		ASSERT_EQ(0, submit(&pair->a, &good));
-
-		ASSERT_TRUE(succeeds(&pair->a, 1) && completes(&pair->a, 2, IBV_WC_LOC_PROT_ERR))
-			TH_LOG("fault %d", fault);
-		EXPECT_TRUE(is_broken(&pair->a));
-		EXPECT_EQ(IBV_QPS_RTS, state_of(&pair->b));
-		EXPECT_TRUE(cq_is_empty(&pair->b));
-	}
-	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, LEN));
-}
-
-TEST_F(pair, bad_remote_key)
-{
-	for (enum fault fault = 0; fault < FAULTS; fault++) {
-		struct pair *pair = CONNECT(SMALL);
-		struct ibv_sge target = spoil(&pair->b, fault, IBV_ACCESS_LOCAL_WRITE);
-		struct request req;
-
-		request_init(&req, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN);
-		req.wr.wr.rdma.remote_addr = target.addr;
-		req.wr.wr.rdma.rkey = target.lkey;
-		req.wr.send_flags = 0;
-		ASSERT_EQ(0, submit(&pair->a, &req));
-
-		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR))
-			TH_LOG("fault %d", fault);
-		ASSERT_TRUE(raises(self->port_b, IBV_EVENT_QP_ACCESS_ERR, pair->b.qp));
-		EXPECT_TRUE(is_broken(&pair->a));
-		EXPECT_TRUE(is_broken(&pair->b));
-		EXPECT_TRUE(all_zero(pair->b.buf, pair->b.options.size));
-	}
-	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_REMOTE_ACCESS_ERRORS, FAULTS));
-	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_REMOTE_ACCESS_ERRORS, FAULTS));
-	EXPECT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE, 0, LEN));
-}
-
-TEST_F(pair, bad_remote_key_delivers_no_immediate)
-{
-	struct pair *pair = CONNECT(SMALL);
-	struct request req;
-
-	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE_WITH_IMM, 1, 0, 100);
-	req.wr.wr.rdma.rkey ^= 0x55;
-	ASSERT_EQ(0, post_recv(&pair->b, 1, 0, 0));
-	ASSERT_EQ(0, submit(&pair->a, &req));
-	ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
-	EXPECT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_ACCESS_ERR));
-	EXPECT_TRUE(all_zero(pair->b.buf, 100));
-}
-
-TEST_F(pair, qp_without_remote_write)
-{
-	struct pair *pair = CONNECT(SMALL, .qp_access = 0);
-
-	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 8192, 100));
-	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, LEN));
-	ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_INV_REQ_ERR));
-	EXPECT_TRUE(raises(self->port_b, IBV_EVENT_QP_REQ_ERR, pair->b.qp));
-	EXPECT_TRUE(all_zero(pair->b.buf, LEN));
-}
-
-TEST_F(pair, bad_receive_key)
-{
-	for (enum fault fault = 0; fault < FAULTS; fault++) {
-		struct pair *pair = CONNECT(SMALL);
-		struct ibv_sge sge = spoil(&pair->b, fault, 0);
-
-		ASSERT_EQ(0, post_recv_list(&pair->b, 1, &sge, 1));
-		ASSERT_EQ(0, post_recv(&pair->b, 2, 8192, LEN));
-		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, LEN));
-
-		ASSERT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_PROT_ERR))
-			TH_LOG("fault %d", fault);
-		ASSERT_TRUE(completes(&pair->b, 2, IBV_WC_WR_FLUSH_ERR));
-		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_OP_ERR));
-		EXPECT_TRUE(is_broken(&pair->a));
-		EXPECT_TRUE(is_broken(&pair->b));
-		/* Packets before the one that overruns may have been placed. */
-		EXPECT_TRUE(all_zero(pair->b.buf + (fault == PAST_END ? LEN - 1 : 0), LEN));
-	}
-	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, LEN));
-}
-
-TEST_F(pair, short_receive)
-{
-	static const __u32 rooms[] = { 0, 1, MTU, LEN - 1 };
-
-	for_each(room, rooms) {
-		struct pair *pair = CONNECT(SMALL);
-
-		ASSERT_EQ(0, post_recv(&pair->b, 1, 0, *room));
-		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, LEN));
-		ASSERT_TRUE(completes(&pair->b, 1, IBV_WC_LOC_LEN_ERR));
-		ASSERT_TRUE(completes(&pair->a, 1, IBV_WC_REM_INV_REQ_ERR));
-		EXPECT_TRUE(is_broken(&pair->a));
-		EXPECT_TRUE(is_broken(&pair->b));
-		EXPECT_TRUE(all_zero(pair->b.buf + *room, LEN));
-	}
-	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_REQ_REMOTE_INVALID_REQUEST, 4));
-	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_LOCAL_LENGTH_ERROR, 4));
-	EXPECT_GE(counted(self->port_a, ROX_COUNTER_REQ_CQE_ERROR), 4);
-	EXPECT_GE(counted(self->port_b, ROX_COUNTER_RESP_CQE_ERROR), 4);
-}
-
-TEST_F(pair, message_over_the_limit)
-{
-	struct pair *pair = CONNECT(SMALL);
-	struct ibv_sge sges[3];
-	struct request req;
-
-	/* In 32 bits these add up to eight bytes. */
-	sges[0] = sge_at(&pair->a, 0, 0x7fffffff);
-	sges[1] = sges[0];
-	sges[2] = sge_at(&pair->a, 0, 10);
-	request_init(&req, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8);
-	req.wr.sg_list = sges;
-	req.wr.num_sge = 3;
-	ASSERT_EQ(0, submit(&pair->a, &req));
-	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_LOC_LEN_ERR));
-	EXPECT_TRUE(all_zero(pair->b.buf, 8));
 }
 
 TEST_F(pair, rnr_retries_run_out)
@@ -240,6 +71,38 @@ TEST_F(pair, senders_wait_the_rnr_time)
 		}
 		EXPECT_TRUE(cq_is_empty(&(*pair)->b));
 		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, 4 * LEN));
+	}
+}
+
+/* Once told to wait, a sender tries with one packet and not with all that it has. */
+TEST_F(pair, late_receiver_draws_no_packet_storm)
+{
+	const int count = 8, packets = 16, len = packets * MTU;
+	struct ibv_srq *srq = shared_queue(self->port_b, 256, 1);
+	struct pair *pairs[24];
+	const int senders = ARRAY_SIZE(pairs);
+	__u64 naks, sent;
+
+	for (int i = 0; i < senders; i++)
+		pairs[i] = CONNECT(.srq = srq, .min_rnr_timer = 22, .timeout = 24);
+	for_each(pair, pairs)
+		for (int id = 0; id < count; id++)
+			ASSERT_EQ(0, post(&(*pair)->a, IBV_WR_SEND_WITH_IMM, id, id * len, len));
+	ASSERT_TRUE(WAIT_FOR(counted(self->port_b, ROX_COUNTER_OUT_OF_BUFFER) > 10 * senders));
+
+	/* Each may have sent its whole queue once, and may have one try under way. */
+	sent = counted(self->port_a, ROX_COUNTER_TX_BYTES) / MTU;
+	naks = counted(self->port_b, ROX_COUNTER_OUT_OF_BUFFER);
+	EXPECT_LE(sent, naks + senders * (count * packets + 1));
+
+	for (int id = 0; id < senders * count; id++)
+		ASSERT_EQ(0, post_recv(&pairs[id / count]->b, 0, id % count * len, len));
+	for_each(pair, pairs) {
+		for (int id = 0; id < count; id++) {
+			ASSERT_TRUE(succeeds(&(*pair)->a, id) && succeeds(&(*pair)->b, 0));
+			EXPECT_EQ(IMM(id), (*pair)->b.wc.imm_data);
+		}
+		EXPECT_TRUE(cq_is_empty(&(*pair)->b));
 	}
 }
 
@@ -370,13 +233,36 @@ TEST_F(pair, nothing_lands_after_deregistration)
 	EXPECT_TRUE(all_zero(pair->b.buf, size));
 }
 
+TEST_F(pair, nothing_is_read_or_returned_after_deregistration)
+{
+	const size_t size = 2 * MIB;
+
+	for (int at_responder = 0; at_responder < 2; at_responder++) {
+		struct pair *pair = CONNECT(.size = size);
+		struct end *reader = &pair->b, *gone = at_responder ? &pair->a : reader;
+		struct ibv_wc wc;
+		int done = 0;
+
+		for (int id = 0; id < 16; id++)
+			ASSERT_EQ(0, post(reader, IBV_WR_RDMA_READ, id, 0, size));
+		ASSERT_EQ(0, ibv_dereg_mr(gone->mr));
+		/* No byte of the data is 2. */
+		memset(gone->buf, 2, size);
+
+		ASSERT_TRUE(WAIT_FOR((done += ibv_poll_cq(reader->cq, 1, &wc)) == 16));
+		EXPECT_TRUE(at_responder ? !memchr(reader->buf, 2, size) :
+			    same_bytes(memset(alloc_pages(size), 2, size), reader->buf, size));
+	}
+}
+
 TEST_F(pair, destroy_with_work_in_flight)
 {
 	for (int round = 0; round < 4; round++) {
 		struct pair *pair = CONNECT(.size = 512 * KIB, .timeout = 8);
 
 		for (int id = 0; id < 16; id++) {
-			ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, id, 0, 256 * KIB));
+			ASSERT_EQ(0, post(&pair->a, id % 2 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+					  id, 0, 256 * KIB));
 			ASSERT_EQ(0, post(&pair->b, opcodes[round], id, 256 * KIB, 256 * KIB));
 		}
 		pair_destroy(pair);

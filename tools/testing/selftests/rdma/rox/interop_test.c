@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* rox, on host A, with rxe on host B. */
+#include <arpa/inet.h>
+
 #include <infiniband/roxdv.h>
 
 #include "lib/harness.h"
+#include "lib/operations.h"
+
+#define GROUP "239.1.2.3"
 
 FIXTURE(interop) {
 	struct port *rox, *rxe;
@@ -44,28 +49,52 @@ FIXTURE_TEARDOWN(interop)
 
 #define ACROSS(...) pair_connect(self->sender, self->receiver, OPTIONS(__VA_ARGS__))
 
+/* rxe runs the ICRC over a FLUSH's headers twice, so only rxe agrees with it. */
+static bool rxe_can_exchange(const struct operation *op)
+{
+	return op->opcode != IBV_WR_FLUSH;
+}
+
 TEST_F(interop, every_byte_arrives)
 {
 	static const __u32 lengths[] = { 0, 1, 2, 3, MTU, MTU + 1, 3 * MTU, 64 * MTU, 300001 };
 	int tap = tap_open(variant->rox_sends ? &host_b : &host_a);
-	struct pair *pair = ACROSS(.size = 512 * KIB);
-	size_t total = 0;
+	int back = tap_open(variant->rox_sends ? &host_a : &host_b);
+	size_t sent = 0, fetched = 0;
 
-	for_each(opcode, opcodes) {
-		for_each(len, lengths) {
-			ASSERT_TRUE(transfers(&pair->a, *opcode, 5, *len));
-			total += *len;
+	for_each(op, operations) {
+		size_t offset = op_is_atomic(op->opcode) ? 8 : 5;
+		struct pair *pair;
+
+		if (!rxe_can_exchange(op))
+			continue;
+		pair = ACROSS(.type = op->type, .every_operation = true, .size = 320 * KIB);
+		for_each(wanted, lengths) {
+			__u32 len = op_length(op, *wanted);
+
+			ASSERT_TRUE(transfers(&pair->a, op->opcode, offset, len));
+			if (op->opcode == IBV_WR_RDMA_READ)
+				fetched += len;
+			else
+				sent += len;
 		}
+		pair_destroy(pair);
 	}
-	EXPECT_GT(tap_close(tap).bytes, total);
+	EXPECT_GT(tap_close(tap).bytes, sent);
+	EXPECT_GT(tap_close(back).bytes, fetched);
 }
 
 TEST_F(interop, streams_across_the_psn_wrap)
 {
-	for_each(opcode, opcodes) {
-		struct pair *pair = ACROSS(.mtu = IBV_MTU_4096, .psn = 0xffffff - 50);
+	for_each(op, operations) {
+		struct pair *pair;
 
-		ASSERT_TRUE(streams(&pair->a, *opcode, 50, 9000));
+		if (!rxe_can_exchange(op))
+			continue;
+		pair = ACROSS(.type = op->type, .every_operation = true, .mtu = IBV_MTU_4096,
+			      .psn = 0xffffff - 19);
+		ASSERT_TRUE(streams(&pair->a, op->opcode, 30, op_length(op, 9000)));
+		pair_destroy(pair);
 	}
 }
 
@@ -85,11 +114,71 @@ TEST_F(interop, receiver_not_ready)
 
 TEST_F(interop, remote_access_error)
 {
-	struct pair *pair = ACROSS();
+	static const enum ibv_wr_opcode remote[] = {
+		IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD,
+	};
 
-	pair->b.mr->rkey ^= 0x55;
-	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
-	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
+	for_each(opcode, remote) {
+		struct pair *pair = ACROSS();
+
+		pair->b.mr->rkey ^= 0x55;
+		ASSERT_EQ(0, post(&pair->a, *opcode, 1, 0, 8));
+		EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
+	}
+}
+
+TEST_F(interop, send_with_invalidate_into_an_srq)
+{
+	struct pair *pair = ACROSS(.every_operation = true,
+				   .srq = shared_queue(self->receiver, 4, 1));
+	__u32 key = end_open_window(&pair->b, 4096)->rkey;
+	struct request req;
+
+	request_init(&req, &pair->a, IBV_WR_SEND_WITH_INV, 1, 0, 2 * MTU + 1);
+	req.wr.invalidate_rkey = key;
+	ASSERT_EQ(0, post_recv(&pair->b, 1, 0, 3 * MTU));
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	/* rxe gives a process the kernel's bit for IBV_WC_WITH_INV, which is another one. */
+	ASSERT_TRUE(receives(&pair->b, variant->rox_sends ? IBV_WR_SEND : IBV_WR_SEND_WITH_INV, 1,
+			     2 * MTU + 1));
+	EXPECT_EQ(key, pair->b.wc.invalidated_rkey);
+	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, 2 * MTU + 1));
+}
+
+TEST_F(interop, multicast)
+{
+	struct pair *pair = ACROSS(.type = IBV_QPT_UD);
+	struct ip_mreq join = { { inet_addr(GROUP) }, { inet_addr(host_b.addr) } };
+	union ibv_gid group;
+
+	/* rxe leaves joining the IP group to its user. */
+	if (variant->rox_sends)
+		ASSERT_EQ(0, setsockopt(host_socket(&host_b, SOCK_DGRAM, 0), IPPROTO_IP,
+					IP_ADD_MEMBERSHIP, &join, sizeof(join)));
+	parse_gid(GROUP, &group);
+	ASSERT_EQ(0, ibv_attach_mcast(pair->b.qp, &group, 0));
+	end_advance_with(&pair->a, qp_attr(&pair->a, &group, 0xffffff), IBV_QPS_RTS);
+	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND_WITH_IMM, 0, 1000));
+}
+
+TEST(no_limit_of_an_object_is_lower_than_rxes)
+{
+	struct ibv_device_attr rox, rxe;
+
+	ASSERT_EQ(0, ibv_query_device(open_device(DEVICE_A), &rox));
+	ASSERT_EQ(0, ibv_query_device(open_device(DEVICE_B), &rxe));
+	EXPECT_GE(rox.max_mr_size, rxe.max_mr_size);
+	EXPECT_GE(rox.max_qp_wr, rxe.max_qp_wr);
+	EXPECT_GE(rox.max_sge, rxe.max_sge);
+	EXPECT_GE(rox.max_sge_rd, rxe.max_sge_rd);
+	EXPECT_GE(rox.max_cqe, rxe.max_cqe);
+	EXPECT_GE(rox.max_qp_rd_atom, rxe.max_qp_rd_atom);
+	EXPECT_GE(rox.max_qp_init_rd_atom, rxe.max_qp_init_rd_atom);
+	EXPECT_GE(rox.max_mcast_qp_attach, rxe.max_mcast_qp_attach);
+	EXPECT_GE(rox.max_srq_wr, rxe.max_srq_wr);
+	EXPECT_GE(rox.max_srq_sge, rxe.max_srq_sge);
+	EXPECT_GE(rox.atomic_cap, rxe.atomic_cap);
 }
 
 TEST(rxe_lacks_the_extensions)

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Runs the driver's KUnit suites, and that of test_modules/, a kernel verbs user.
+# Runs the driver's KUnit suites, and those of test_modules/, a kernel verbs user.
 
 # shellcheck disable=SC2317 # check() calls the functions.
 set -u
@@ -38,7 +38,9 @@ suites=("$KUNIT"/rox_*)
 ((${#suites[@]})) || ktap_exit_fail_msg "the driver has no KUnit suites"
 insmod "$HERE/test_modules/$MODULE.ko" || ktap_exit_fail_msg "cannot load $MODULE"
 
-suites+=("$KUNIT/$MODULE")
+own=${#suites[@]}
+suites=("$KUNIT"/rox_*)
+((${#suites[@]} > own)) || ktap_exit_fail_msg "$MODULE has no KUnit suites"
 ktap_set_plan ${#suites[@]}
 for suite in "${suites[@]##*/}"; do
 	check "$suite" passes "$suite"

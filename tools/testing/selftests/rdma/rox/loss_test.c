@@ -4,6 +4,7 @@
 /* 134 ms, so that eight time-outs in a row are not a busy machine's doing. */
 #define PAIR_OPTIONS OPTIONS(.timeout = 15, .size = 512 * KIB)
 
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 
 /* netem takes a GSO batch as one packet, so the two variants lose differently. */
@@ -84,6 +85,111 @@ TEST_F(pair, damage)
 	EXPECT_TRUE(endures(self->a, ROX_COUNTER_TX_RETRANSMITTED_PKTS, self->port_a));
 }
 
+static const char *const troubles[] = {
+	"netem loss 5%", "netem duplicate 20%", "netem delay 1ms reorder 90%",
+};
+
+/* Whether either end has had to put something right. */
+static __u64 repairs(FIXTURE_DATA(pair) * self)
+{
+	return counted(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS) +
+	       counted(self->port_b, ROX_COUNTER_DUPLICATE_REQUEST);
+}
+
+TEST_F(pair, reads_return_the_right_data)
+{
+	for_each(trouble, troubles) {
+		__u64 before = repairs(self);
+
+		set_qdiscs(*trouble, *trouble);
+		for (int round = 0; round < 2 || repairs(self) == before; round++) {
+			ASSERT_LT(round, 100);
+			ASSERT_TRUE(streams(self->a, IBV_WR_RDMA_READ, 12, 9 * MTU + 1))
+				TH_LOG("%s", *trouble);
+			ASSERT_TRUE(transfers(self->a, IBV_WR_RDMA_READ, 0, 0));
+		}
+	}
+}
+
+/* Each atomic is followed by a WRITE, whose ACK must not stand in for a lost response. */
+static bool counts_up(struct end *a, __u64 *total)
+{
+	struct request reqs[32];
+	__u64 *results = (__u64 *)a->buf;
+
+	for (int id = 0; id < ARRAY_SIZE(reqs); id += 2) {
+		struct ibv_send_wr *wr = &reqs[id].wr;
+		bool swaps = id % 4;
+
+		request_init(&reqs[id], a, swaps ? IBV_WR_ATOMIC_CMP_AND_SWP :
+						   IBV_WR_ATOMIC_FETCH_AND_ADD, id, 0, 8);
+		reqs[id].sge = sge_at(a, id * 8, 8);
+		wr->wr.atomic.compare_add = swaps ? *total + id / 2 : 1;
+		wr->wr.atomic.swap = *total + id / 2 + 1;
+		wr->next = &reqs[id + 1].wr;
+		request_init(&reqs[id + 1], a, IBV_WR_RDMA_WRITE, id + 1, 4096, 100);
+		wr->next->next = id + 2 < ARRAY_SIZE(reqs) ? &reqs[id + 2].wr : NULL;
+		results[id] = ~0ULL;
+	}
+	REQUIRE(!submit(a, reqs));
+
+	for (int id = 0; id < ARRAY_SIZE(reqs); id += 2)
+		if (!succeeds(a, id) || !same_field("the result", (*total)++, results[id]) ||
+		    !succeeds(a, id + 1))
+			return false;
+	return same_field("the word", *total, *(__u64 *)a->peer->buf);
+}
+
+TEST_F(pair, atomics_are_executed_exactly_once)
+{
+	__u64 total = 0;
+
+	for_each(trouble, troubles) {
+		__u64 before = counted(self->port_b, ROX_COUNTER_DUPLICATE_REQUEST);
+
+		set_qdiscs(*trouble, *trouble);
+		for (int round = 0; round < 3 ||
+		     counted(self->port_b, ROX_COUNTER_DUPLICATE_REQUEST) == before; round++) {
+			ASSERT_LT(round, 100);
+			ASSERT_TRUE(counts_up(self->a, &total))
+				TH_LOG("%s", *trouble);
+		}
+	}
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_ATOMIC_REQUESTS, total));
+}
+
+/* A message that lost a packet is dropped whole, and the next one gets its receive. */
+TEST_F(pair, uc_delivers_whole_messages_or_none)
+{
+	const __u32 len = 4 * MTU, count = 60;
+	struct pair *pair = CONNECT(.type = IBV_QPT_UC, .size = 512 * KIB);
+	struct end *a = &pair->a, *b = &pair->b;
+	int arrived = 0, last = -1;
+
+	for (int id = 0; id <= count; id++)
+		ASSERT_EQ(0, post_recv(b, id, id * len, len));
+	set_qdiscs("netem loss 30%", "pfifo");
+	for (int id = 0; id <= count; id++) {
+		if (id == count)
+			set_qdisc(&host_a, "pfifo");
+		ASSERT_EQ(0, post(a, IBV_WR_SEND_WITH_IMM, id, id * len, len));
+		ASSERT_TRUE(succeeds(a, id));
+	}
+
+	for (; last != count; arrived++) {
+		int id;
+
+		ASSERT_TRUE(succeeds(b, arrived));
+		id = be32toh(b->wc.imm_data) - be32toh(IMM(0));
+		ASSERT_TRUE(id > last && id <= count);
+		ASSERT_EQ(len, b->wc.byte_len);
+		ASSERT_TRUE(same_bytes(a->buf + id * len, b->buf + arrived * len, len));
+		last = id;
+	}
+	EXPECT_LT(arrived, count);
+	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS, 0));
+}
+
 /* Packets wait here for a second, which is four times what the retries allow. */
 TEST_F(pair, queued_packets_are_not_lost)
 {
@@ -103,6 +209,28 @@ TEST_F(pair, queued_packets_are_not_lost)
 			ASSERT_TRUE(succeeds(&(*pair)->a, id));
 		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, count * len));
 	}
+}
+
+/* Most of what these offer finds no room, for far longer than the retries allow. */
+TEST_F(pair, short_busy_queue_uses_up_no_retries)
+{
+	const __u32 len = 4 * MTU;
+	const int count = 8;
+	struct pair *pairs[24];
+
+	for (int i = 0; i < ARRAY_SIZE(pairs); i++)
+		pairs[i] = CONNECT(.timeout = 12, .size = count * len);
+	set_qdiscs("tbf rate 8mbit burst 16k limit 32k", "pfifo");
+
+	for_each(pair, pairs)
+		for (int id = 0; id < count; id++)
+			ASSERT_EQ(0, post(&(*pair)->a, IBV_WR_RDMA_WRITE, id, id * len, len));
+	for_each(pair, pairs) {
+		for (int id = 0; id < count; id++)
+			ASSERT_TRUE(succeeds(&(*pair)->a, id));
+		EXPECT_TRUE(same_bytes((*pair)->a.buf, (*pair)->b.buf, count * len));
+	}
+	EXPECT_GT(counted(self->port_a, ROX_COUNTER_TX_DROP_STACK), 0);
 }
 
 TEST_F(pair, full_qdisc_is_a_counted_drop)

@@ -7,6 +7,7 @@
 #define PAIR_OPTIONS OPTIONS(.wc_flags = RAW_STAMP | WALL_STAMP)
 
 #include "lib/clock.h"
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 #include "lib/ring.h"
 
@@ -26,10 +27,11 @@ static bool stamped_since(struct end *end, __u64 id, enum ibv_wc_status status,
 static bool message_is_bracketed(struct pair *pair, enum ibv_wr_opcode opcode)
 {
 	struct stamp before_a = stamp_now(pair->a.port), before_b = stamp_now(pair->b.port);
-	bool received = opcode != IBV_WR_RDMA_WRITE;
+	__u32 len = op_is_atomic(opcode) ? 8 : 3 * MTU;
+	bool received = op_takes_receive(opcode);
 
-	REQUIRE(!received || !post_recv(&pair->b, 1, 0, 3 * MTU));
-	REQUIRE(!post(&pair->a, opcode, 1, 0, 3 * MTU));
+	REQUIRE(!received || !post_recv(&pair->b, 1, 0, len));
+	REQUIRE(!post(&pair->a, opcode, 1, 0, len));
 	return stamped_since(&pair->a, 1, IBV_WC_SUCCESS, before_a) &&
 	       (!received || stamped_since(&pair->b, 1, IBV_WC_SUCCESS, before_b));
 }
@@ -49,6 +51,44 @@ TEST_F(pair, readings_bracket_it)
 		for (int i = 0; i < 20; i++)
 			ASSERT_TRUE(message_is_bracketed(pair, opcodes[i % ARRAY_SIZE(opcodes)]));
 	}
+}
+
+TEST_F(pair, every_operation_has_one)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, 4, 2);
+	struct stamp before;
+	struct request req;
+	struct pair *pair;
+
+	for_each(op, operations) {
+		pair = CONNECT(.type = op->type, .every_operation = true, .size = 4096,
+			       .srq = (op - operations) % 2 ? srq : NULL,
+			       .wc_flags = RAW_STAMP | WALL_STAMP);
+		ASSERT_TRUE(message_is_bracketed(pair, op->opcode));
+		pair_destroy(pair);
+	}
+
+	/* These involve no peer. */
+	pair = CONNECT(.every_operation = true, .wc_flags = RAW_STAMP | WALL_STAMP);
+	before = stamp_now(self->port_a);
+	request_init_bind(&req, &pair->a, 1, ibv_alloc_mw(self->port_a->pd, IBV_MW_TYPE_2), 8);
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	EXPECT_TRUE(stamped_since(&pair->a, 1, IBV_WC_SUCCESS, before));
+	req.wr.opcode = IBV_WR_LOCAL_INV;
+	req.wr.invalidate_rkey = req.wr.bind_mw.rkey;
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	EXPECT_TRUE(stamped_since(&pair->a, 1, IBV_WC_SUCCESS, before));
+}
+
+TEST_F(pair, survives_a_resize)
+{
+	struct stamp before = stamp_now(self->port_a);
+
+	ASSERT_EQ(0, post(self->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
+	ASSERT_TRUE(WAIT_FOR(cq_produced(self->a)));
+	ASSERT_EQ(0, ibv_resize_cq(self->a->cq, 1000));
+	EXPECT_TRUE(stamped_since(self->a, 1, IBV_WC_SUCCESS, before));
+	EXPECT_TRUE(message_is_bracketed(self->pair, IBV_WR_SEND));
 }
 
 TEST_F(pair, is_of_creation_and_not_of_the_post_or_poll)

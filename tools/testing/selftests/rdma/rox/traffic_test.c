@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * SENDs and WRITEs deliver every byte, on every path. Nothing here reads a
+ * Every operation delivers every byte, on every path. Nothing here reads a
  * counters object, so it also runs on a kernel without our patches.
  */
 #include <pthread.h>
 
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 
 FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
@@ -20,12 +21,19 @@ TEST_F(pair, lengths)
 		62 * MTU, 63 * MTU, 64 * MTU, 64 * MTU + 1, 100003,
 	};
 
-	for_each(opcode, opcodes) {
-		for_each(len, lengths)
-			ASSERT_TRUE(transfers(self->a, *opcode, *len % 4093, *len));
+	for_each(op, operations) {
+		struct pair *pair;
+
+		if (op_is_atomic(op->opcode) || op->opcode == IBV_WR_FLUSH)
+			continue;
+		pair = CONNECT(.type = op->type);
+		for_each(len, lengths) {
+			if (op_length(op, *len) == *len)
+				ASSERT_TRUE(transfers(&pair->a, op->opcode, *len % 4093, *len));
+		}
+		EXPECT_TRUE(cq_is_empty(&pair->a) && cq_is_empty(&pair->b));
+		pair_destroy(pair);
 	}
-	EXPECT_TRUE(cq_is_empty(self->a));
-	EXPECT_TRUE(cq_is_empty(self->b));
 }
 
 TEST_F(pair, large_messages)
@@ -34,6 +42,11 @@ TEST_F(pair, large_messages)
 
 	for_each(opcode, opcodes)
 		ASSERT_TRUE(transfers(&pair->a, *opcode, 77, 3 * MIB + 5));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_RDMA_READ, 77, 3 * MIB + 5));
+
+	/* No window holds this one back, and a single drop would lose it. */
+	pair = CONNECT(.type = IBV_QPT_UC, .size = 4 * MIB, .mtu = IBV_MTU_4096);
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 77, 3 * MIB + 5));
 }
 
 TEST_F(pair, path_mtus)
@@ -46,6 +59,7 @@ TEST_F(pair, path_mtus)
 			ASSERT_TRUE(transfers(&pair->a, *opcode, 0, bytes));
 			ASSERT_TRUE(transfers(&pair->b, *opcode, 1, 20 * bytes + 1));
 		}
+		ASSERT_TRUE(transfers(&pair->a, IBV_WR_RDMA_READ, 1, 20 * bytes + 1));
 	}
 }
 
@@ -88,10 +102,12 @@ TEST_F(pair, deep_queue)
 
 TEST_F(pair, psns_wrap)
 {
-	for_each(opcode, opcodes) {
-		struct pair *pair = CONNECT(.psn = 0xffffff - 12);
+	for_each(op, operations) {
+		struct pair *pair = CONNECT(.type = op->type, .every_operation = true,
+					    .psn = 0xffffff - 7, .size = 64 * KIB);
 
-		ASSERT_TRUE(streams(&pair->a, *opcode, 8, 5 * MTU));
+		ASSERT_TRUE(streams(&pair->a, op->opcode, 12, op_length(op, 5 * MTU)));
+		pair_destroy(pair);
 	}
 }
 
@@ -268,6 +284,7 @@ TEST_F(pair, list_runs_in_order)
 
 TEST_F(pair, qp_connected_to_itself)
 {
+	struct request req;
 	struct end end;
 
 	end_create(&end, self->port_a, OPTIONS());
@@ -279,6 +296,12 @@ TEST_F(pair, qp_connected_to_itself)
 	ASSERT_TRUE(succeeds(&end, 1));
 	ASSERT_TRUE(succeeds(&end, 1));
 	EXPECT_TRUE(same_bytes(end.buf, end.buf + 8192, 5000));
+
+	request_init(&req, &end, IBV_WR_RDMA_READ, 2, 0, 5000);
+	req.sge = sge_at(&end, 16384, 5000);
+	ASSERT_EQ(0, submit(&end, &req));
+	ASSERT_TRUE(succeeds(&end, 2));
+	EXPECT_TRUE(same_bytes(end.buf, end.buf + 16384, 5000));
 }
 
 TEST_F(pair, extended_posting)

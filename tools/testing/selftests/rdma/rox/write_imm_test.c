@@ -2,6 +2,7 @@
 /* RDMA WRITE with immediate, and the capability to post it. */
 #include <infiniband/roxdv.h>
 
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 #include "lib/ring.h"
 
@@ -11,17 +12,28 @@ FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
 FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
 FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
 
+#define EVERY_RECEIVER {					\
+	self->pair,						\
+	CONNECT(.type = IBV_QPT_UC),				\
+	CONNECT(.srq = shared_queue(self->port_b, 1, 1)),	\
+}
+
 TEST_F(pair, leaves_the_receive_buffer_alone)
 {
+	struct pair *pairs[] = EVERY_RECEIVER;
 	const __u32 len = 3 * MTU + 1;
 
-	ASSERT_EQ(0, post_recv(self->b, 1, 0, 16));
-	ASSERT_EQ(0, post(self->a, WRITE_IMM, 1, 4096, len));
-	ASSERT_TRUE(receives(self->b, WRITE_IMM, 1, len));
-	EXPECT_TRUE(same_bytes(self->a->buf + 4096, self->b->buf + 4096, len));
-	EXPECT_TRUE(all_zero(self->b->buf, 4096));
-	ASSERT_TRUE(succeeds(self->a, 1));
-	EXPECT_EQ(IBV_WC_RDMA_WRITE, self->a->wc.opcode);
+	for_each(pair, pairs) {
+		struct end *a = &(*pair)->a, *b = &(*pair)->b;
+
+		ASSERT_EQ(0, post_recv(b, 1, 0, 16));
+		ASSERT_EQ(0, post(a, WRITE_IMM, 1, 4096, len));
+		ASSERT_TRUE(receives(b, WRITE_IMM, 1, len));
+		EXPECT_TRUE(same_bytes(a->buf + 4096, b->buf + 4096, len));
+		EXPECT_TRUE(all_zero(b->buf, 4096));
+		ASSERT_TRUE(succeeds(a, 1));
+		EXPECT_EQ(IBV_WC_RDMA_WRITE, a->wc.opcode);
+	}
 }
 
 TEST_F(pair, consumes_one_receive)
@@ -41,16 +53,19 @@ TEST_F(pair, consumes_one_receive)
 TEST_F(pair, zero_length_takes_any_rkey)
 {
 	static const __u32 rkeys[] = { 0, 0xdeadbeef, 0xffffffff };
+	struct pair *pairs[] = EVERY_RECEIVER;
 	struct request req;
 
-	for_each(rkey, rkeys) {
-		request_init(&req, self->a, WRITE_IMM, 1, 0, 0);
-		req.wr.wr.rdma.remote_addr = 0;
-		req.wr.wr.rdma.rkey = *rkey;
-		ASSERT_EQ(0, post_recv_list(self->b, 1, NULL, 0));
-		ASSERT_EQ(0, submit(self->a, &req));
-		ASSERT_TRUE(succeeds(self->a, 1));
-		ASSERT_TRUE(receives(self->b, WRITE_IMM, 1, 0));
+	for_each(pair, pairs) {
+		for_each(rkey, rkeys) {
+			request_init(&req, &(*pair)->a, WRITE_IMM, 1, 0, 0);
+			req.wr.wr.rdma.remote_addr = 0;
+			req.wr.wr.rdma.rkey = *rkey;
+			ASSERT_EQ(0, post_recv_list(&(*pair)->b, 1, NULL, 0));
+			ASSERT_EQ(0, submit(&(*pair)->a, &req));
+			ASSERT_TRUE(succeeds(&(*pair)->a, 1));
+			ASSERT_TRUE(receives(&(*pair)->b, WRITE_IMM, 1, 0));
+		}
 	}
 }
 

@@ -134,6 +134,29 @@ bool exists(const char *path)
 	return !access(path, F_OK);
 }
 
+int kernel_log_open(void)
+{
+	int log = open_file("/dev/kmsg", O_RDONLY | O_NONBLOCK);
+
+	REQUIRE(lseek(log, 0, SEEK_END) >= 0);
+	return log;
+}
+
+int kernel_log_count(int log, const char *text)
+{
+	char line[8 * KIB];
+	int count = 0;
+	ssize_t len;
+
+	while ((len = read(log, line, sizeof(line) - 1)) > 0) {
+		line[len] = 0;
+		count += !!strstr(line, text);
+	}
+	/* Any other error means that lines were lost. */
+	REQUIRE(errno == EAGAIN);
+	return count;
+}
+
 int run(const char *fmt, ...)
 {
 	va_list args;
@@ -171,6 +194,13 @@ void fill_random(void *buf, size_t len, __u64 seed)
 		}
 		memcpy(buf, &word, 8);
 	}
+}
+
+bool same_field(const char *name, __u64 expected, __u64 seen)
+{
+	if (expected != seen)
+		note("%s is %#llx, not %#llx", name, seen, expected);
+	return expected == seen;
 }
 
 bool same_bytes(const void *expected, const void *seen, size_t len)

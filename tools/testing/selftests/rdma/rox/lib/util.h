@@ -61,12 +61,18 @@ const char *read_file(const char *path);
 __u64 read_number(const char *path);
 bool exists(const char *path);
 
+/* Starts to follow the kernel's log. */
+int kernel_log_open(void);
+/* How many lines with @text it has gained since then, or since the last call. */
+int kernel_log_count(int log, const char *text);
+
 /* Runs a shell command and returns its exit status. */
 __printf(1, 2) int run(const char *fmt, ...);
 
 /* Zeroed pages, which last until the test's process ends. */
 void *alloc_pages(size_t size);
 void fill_random(void *buf, size_t len, __u64 seed);
+bool same_field(const char *name, __u64 expected, __u64 seen);
 bool same_bytes(const void *expected, const void *seen, size_t len);
 bool all_zero(const void *buf, size_t len);
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "verbs.h"
+#include "operations.h"
 
 struct ibv_context *open_device(const char *name)
 {
@@ -79,6 +79,7 @@ struct ibv_qp_init_attr_ex qp_init_attr(struct end *end)
 	return (struct ibv_qp_init_attr_ex){
 		.send_cq = end->cq,
 		.recv_cq = end->cq,
+		.srq = options->srq && options->srq->pd == end->port->pd ? options->srq : NULL,
 		.cap = {
 			.max_send_wr = options->depth,
 			.max_recv_wr = options->depth,
@@ -86,7 +87,7 @@ struct ibv_qp_init_attr_ex qp_init_attr(struct end *end)
 			.max_recv_sge = options->sges,
 			.max_inline_data = MAX_INLINE,
 		},
-		.qp_type = IBV_QPT_RC,
+		.qp_type = options->type,
 		.sq_sig_all = options->signal_all,
 		.comp_mask = IBV_QP_INIT_ATTR_PD |
 			     (options->send_ops ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
@@ -118,13 +119,43 @@ static void create_cq(struct end *end)
 	REQUIRE(end->cq);
 }
 
+static __u64 every_send_op(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_UD:
+		return IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+	case IBV_QPT_UC:
+		return ALL_SEND_OPS;
+	default:
+		return ALL_SEND_OPS | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_READ |
+		       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+		       IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
+	}
+}
+
+/* A UD end has room for a network header after its buffer. */
+static size_t region_size(const struct options *options)
+{
+	return options->size + (options->type == IBV_QPT_UD ? GRH_SIZE : 0);
+}
+
+struct ibv_grh *end_grh(struct end *end)
+{
+	return (void *)end->buf + end->options.size;
+}
+
 void end_create(struct end *end, struct port *port, const struct options *options)
 {
 	struct ibv_qp_init_attr_ex attr;
 
 	*end = (struct end){ .port = port, .options = *options };
-	end->buf = alloc_pages(options->size);
-	end->mr = ibv_reg_mr(port->pd, end->buf, options->size, FULL_ACCESS);
+	if (options->every_operation) {
+		end->options.qp_access = EVERY_QP_ACCESS;
+		end->options.send_ops = every_send_op(options->type);
+	}
+	end->buf = alloc_pages(region_size(options));
+	end->mr = ibv_reg_mr(port->pd, end->buf, region_size(options),
+			     options->every_operation ? EVERY_MR_ACCESS : FULL_ACCESS);
 	REQUIRE(end->mr);
 	create_cq(end);
 	attr = qp_init_attr(end);
@@ -139,7 +170,8 @@ void end_destroy(struct end *end)
 	REQUIRE(!ibv_destroy_cq(end->cq));
 	REQUIRE(!end->channel || !ibv_destroy_comp_channel(end->channel));
 	REQUIRE(!end->mr || !ibv_dereg_mr(end->mr));
-	munmap(end->buf, end->options.size);
+	REQUIRE(!end->ah || !ibv_destroy_ah(end->ah));
+	munmap(end->buf, region_size(&end->options));
 }
 
 struct ibv_qp_attr qp_attr(struct end *end, const union ibv_gid *gid, __u32 qpn)
@@ -149,6 +181,9 @@ struct ibv_qp_attr qp_attr(struct end *end, const union ibv_gid *gid, __u32 qpn)
 	return (struct ibv_qp_attr){
 		.port_num = end->port->num,
 		.qp_access_flags = options->qp_access,
+		.qkey = END_QKEY,
+		.max_rd_atomic = options->rd_atomic,
+		.max_dest_rd_atomic = options->rd_atomic,
 		.path_mtu = options->mtu,
 		.dest_qp_num = qpn,
 		.rq_psn = options->psn,
@@ -167,16 +202,37 @@ struct ibv_qp_attr qp_attr(struct end *end, const union ibv_gid *gid, __u32 qpn)
 	};
 }
 
-void end_advance_with(struct end *end, struct ibv_qp_attr attr, enum ibv_qp_state state)
+int step_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
-	static const int masks[] = {
-		[IBV_QPS_INIT] = INIT_MASK,
-		[IBV_QPS_RTR] = RTR_MASK,
-		[IBV_QPS_RTS] = RTS_MASK,
+	static const int masks[][IBV_QPS_RTS + 1] = {
+		[IBV_QPT_RC] = { 0, INIT_MASK, RTR_MASK, RTS_MASK },
+		[IBV_QPT_UC] = {
+			[IBV_QPS_INIT] = INIT_MASK,
+			[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					IBV_QP_RQ_PSN,
+			[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+		},
+		[IBV_QPT_UD] = {
+			[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+			[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+		},
 	};
 
+	return IBV_QP_STATE | masks[type][state];
+}
+
+void end_advance_with(struct end *end, struct ibv_qp_attr attr, enum ibv_qp_state state)
+{
+	enum ibv_qp_type type = end->qp->qp_type;
+
+	if (type == IBV_QPT_UD) {
+		REQUIRE(!end->ah || !ibv_destroy_ah(end->ah));
+		end->ah = ibv_create_ah(end->qp->pd, &attr.ah_attr);
+		REQUIRE(end->ah);
+		end->remote_qpn = attr.dest_qp_num;
+	}
 	for (attr.qp_state = end->qp->state + 1; attr.qp_state <= state; attr.qp_state++)
-		REQUIRE(!ibv_modify_qp(end->qp, &attr, masks[attr.qp_state]));
+		REQUIRE(!ibv_modify_qp(end->qp, &attr, step_mask(type, attr.qp_state)));
 }
 
 void end_advance(struct end *end, enum ibv_qp_state state)
@@ -198,6 +254,25 @@ enum ibv_qp_state state_of(struct end *end)
 
 	REQUIRE(!ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init));
 	return attr.qp_state;
+}
+
+void ends_reconnect(struct end *a, struct end *b)
+{
+	REQUIRE(!set_state(a, IBV_QPS_RESET) && !set_state(b, IBV_QPS_RESET));
+	/* A packet that is still under way must not fit the new connection. */
+	a->options.psn = (a->options.psn + 1000) & 0xffffff;
+	b->options.psn = a->options.psn;
+	end_advance(a, IBV_QPS_RTS);
+	end_advance(b, IBV_QPS_RTS);
+}
+
+struct ibv_srq *shared_queue(struct port *port, int depth, int sges)
+{
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = depth, .max_sge = sges } };
+	struct ibv_srq *srq = ibv_create_srq(port->pd, &attr);
+
+	REQUIRE(srq);
+	return srq;
 }
 
 struct pair *pair_create(struct port *a, struct port *b, const struct options *options)
@@ -229,184 +304,33 @@ void pair_destroy(struct pair *pair)
 	free(pair);
 }
 
-struct ibv_sge sge_at(struct end *end, size_t offset, __u32 len)
-{
-	return (struct ibv_sge){
-		.addr = (uintptr_t)end->buf + offset,
-		.length = len,
-		.lkey = end->mr->lkey,
-	};
-}
-
-void request_init(struct request *req, struct end *end, enum ibv_wr_opcode opcode,
-		  __u64 id, size_t offset, __u32 len)
-{
-	req->sge = sge_at(end, offset, len);
-	req->wr = (struct ibv_send_wr){
-		.wr_id = id,
-		.sg_list = &req->sge,
-		.num_sge = !!len,
-		.opcode = opcode,
-		.send_flags = IBV_SEND_SIGNALED,
-		.imm_data = IMM(id),
-	};
-	if (end->peer && end->peer->mr) {
-		req->wr.wr.rdma.remote_addr = (uintptr_t)end->peer->buf + offset;
-		req->wr.wr.rdma.rkey = end->peer->mr->rkey;
-	}
-}
-
-int submit(struct end *end, struct request *req)
-{
-	struct ibv_send_wr *bad;
-
-	return ibv_post_send(end->qp, &req->wr, &bad);
-}
-
-int post(struct end *end, enum ibv_wr_opcode opcode, __u64 id, size_t offset, __u32 len)
-{
-	struct request req;
-
-	request_init(&req, end, opcode, id, offset, len);
-	return submit(end, &req);
-}
-
-int post_recv_list(struct end *end, __u64 id, struct ibv_sge *sges, int count)
-{
-	struct ibv_recv_wr wr = { .wr_id = id, .sg_list = sges, .num_sge = count }, *bad;
-
-	return ibv_post_recv(end->qp, &wr, &bad);
-}
-
-int post_recv(struct end *end, __u64 id, size_t offset, __u32 len)
-{
-	struct ibv_sge sge = sge_at(end, offset, len);
-
-	return post_recv_list(end, id, &sge, !!len);
-}
-
-bool completes(struct end *end, __u64 id, enum ibv_wc_status status)
-{
-	struct ibv_wc *wc = &end->wc;
-	int count;
-
-	WAIT_FOR(count = ibv_poll_cq(end->cq, 1, wc));
-	if (count != 1) {
-		note("request %llu did not complete: the poll gave %d", id, count);
-		return false;
-	}
-	if (wc->wr_id == id && wc->status == status && wc->qp_num == end->qp->qp_num)
-		return true;
-	note("expected request %llu of QP %u: %s", id, end->qp->qp_num, ibv_wc_status_str(status));
-	note("seen request %llu of QP %u: %s", (__u64)wc->wr_id, wc->qp_num,
-	     ibv_wc_status_str(wc->status));
-	return false;
-}
-
-bool succeeds(struct end *end, __u64 id)
-{
-	return completes(end, id, IBV_WC_SUCCESS);
-}
-
-static bool same_field(const char *name, __u64 expected, __u64 seen)
-{
-	if (expected != seen)
-		note("%s is %#llx, not %#llx", name, seen, expected);
-	return expected == seen;
-}
-
-static bool is_write(enum ibv_wr_opcode opcode)
-{
-	return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-}
-
-bool receives(struct end *end, enum ibv_wr_opcode opcode, __u64 id, __u32 len)
-{
-	bool imm = opcode != IBV_WR_SEND;
-	struct ibv_wc *wc = &end->wc;
-
-	return succeeds(end, id) &&
-	       same_field("opcode", is_write(opcode) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-			  wc->opcode) &&
-	       same_field("byte_len", len, wc->byte_len) &&
-	       same_field("wc_flags", imm ? IBV_WC_WITH_IMM : 0,
-			  wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) &&
-	       (!imm || same_field("imm_data", IMM(id), wc->imm_data));
-}
-
-bool cq_is_empty(struct end *end)
-{
-	struct ibv_wc wc;
-	int count = ibv_poll_cq(end->cq, 1, &wc);
-
-	if (count > 0)
-		note("request %llu completed: %s", (__u64)wc.wr_id, ibv_wc_status_str(wc.status));
-	else if (count)
-		note("the poll gave %d", count);
-	return !count;
-}
-
-static bool start(struct end *from, enum ibv_wr_opcode opcode, __u64 id, size_t offset, __u32 len)
-{
-	static __thread __u64 seed;
-	struct end *to = from->peer;
-	int err = 0;
-
-	fill_random(from->buf + offset, len, ++seed);
-	memset(to->buf + offset, 0, len);
-	if (opcode != IBV_WR_RDMA_WRITE)
-		err = post_recv(to, id, offset, is_write(opcode) ? 0 : len);
-	return same_field("the post's result", 0, err ?: post(from, opcode, id, offset, len));
-}
-
-static bool finish(struct end *from, enum ibv_wr_opcode opcode, __u64 id, size_t offset, __u32 len)
-{
-	struct end *to = from->peer;
-
-	if (succeeds(from, id) &&
-	    same_field("opcode", is_write(opcode) ? IBV_WC_RDMA_WRITE : IBV_WC_SEND,
-		       from->wc.opcode) &&
-	    (opcode == IBV_WR_RDMA_WRITE || receives(to, opcode, id, len)) &&
-	    same_bytes(from->buf + offset, to->buf + offset, len))
-		return true;
-	note("in message %llu, with opcode %d, of %u bytes at %zu", id, opcode, len, offset);
-	return false;
-}
-
-bool transfers(struct end *from, enum ibv_wr_opcode opcode, size_t offset, __u32 len)
-{
-	__u8 *after = from->peer->buf + offset + len;
-	size_t guard = from->peer->options.size - offset - len;
-
-	if (guard > 64)
-		guard = 64;
-	memset(after, 0, guard);
-	return start(from, opcode, len, offset, len) && finish(from, opcode, len, offset, len) &&
-	       all_zero(after, guard);
-}
-
-bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len)
-{
-	size_t window = from->options.size / len;
-	size_t sent = 0;
-
-	if (window > from->options.depth)
-		window = from->options.depth;
-	for (size_t done = 0; done < count; done++) {
-		for (; sent < count && sent - done < window; sent++)
-			if (!start(from, opcode, sent, sent % window * len, len))
-				return false;
-		if (!finish(from, opcode, done, done % window * len, len))
-			return false;
-	}
-	return cq_is_empty(from) && cq_is_empty(from->peer);
-}
-
 bool readable(int fd)
 {
 	struct pollfd wanted = { .fd = fd, .events = POLLIN };
 
 	return poll(&wanted, 1, 0) > 0;
+}
+
+/* These follow the interface's addresses and carrier, at their own pace. */
+static bool is_link_event(enum ibv_event_type type)
+{
+	return type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_PORT_ACTIVE ||
+	       type == IBV_EVENT_PORT_ERR;
+}
+
+bool raised_nothing(struct port *port)
+{
+	struct ibv_async_event event;
+
+	while (readable(port->ctx->async_fd)) {
+		REQUIRE(!ibv_get_async_event(port->ctx, &event));
+		ibv_ack_async_event(&event);
+		if (!is_link_event(event.event_type)) {
+			note("expected no event; seen: %s", ibv_event_type_str(event.event_type));
+			return false;
+		}
+	}
+	return true;
 }
 
 bool raises(struct port *port, enum ibv_event_type type, void *object)
@@ -420,10 +344,7 @@ bool raises(struct port *port, enum ibv_event_type type, void *object)
 			return false;
 		}
 		ibv_ack_async_event(&event);
-		/* These follow the interface's addresses and carrier, at their own pace. */
-	} while (event.event_type != type && (event.event_type == IBV_EVENT_GID_CHANGE ||
-					      event.event_type == IBV_EVENT_PORT_ACTIVE ||
-					      event.event_type == IBV_EVENT_PORT_ERR));
+	} while (event.event_type != type && is_link_event(event.event_type));
 
 	if (event.event_type != type) {
 		note("expected event: %s; seen: %s", ibv_event_type_str(type),

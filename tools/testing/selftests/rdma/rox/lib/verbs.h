@@ -21,7 +21,8 @@
 /* The default path MTU, in bytes. */
 #define MTU 1024
 
-#define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+#define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | \
+		     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define ALL_SEND_OPS (IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | \
 		      IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM)
 
@@ -46,6 +47,7 @@ struct port {
 };
 
 struct options {
+	enum ibv_qp_type type;
 	size_t size;
 	int depth;
 	int sges;
@@ -54,6 +56,12 @@ struct options {
 	/* Nonzero for an extended CQ, and for an extended QP. */
 	__u64 wc_flags;
 	__u64 send_ops;
+	/* Adds the access rights and the send_ops for all that the transport has. */
+	bool every_operation;
+	/* submit() uses ibv_wr_*(), even where ibv_post_send() would do. */
+	bool post_extended;
+	/* For the end on whose port it was made. That end's receives are posted to it. */
+	struct ibv_srq *srq;
 	bool channel;
 	bool signal_all;
 	int qp_access;
@@ -63,13 +71,15 @@ struct options {
 	int retry_cnt;
 	int rnr_retry;
 	int min_rnr_timer;
+	int rd_atomic;
 };
 
 /* The defaults, with the given fields changed. */
 #define OPTIONS(...) (&(struct options){					\
 	.size = 128 * KIB, .depth = 64, .sges = 4, .qp_access = FULL_ACCESS,	\
 	.mtu = IBV_MTU_1024, .psn = 0x123456, .timeout = 19, .retry_cnt = 7,	\
-	.rnr_retry = 7, .min_rnr_timer = 14, __VA_ARGS__ })
+	.rnr_retry = 7, .min_rnr_timer = 14, .type = IBV_QPT_RC,		\
+	.rd_atomic = 16, __VA_ARGS__ })
 
 /* A QP with its own CQ and registered buffer. */
 struct end {
@@ -83,6 +93,9 @@ struct end {
 	struct ibv_qp_cap cap;
 	struct ibv_mr *mr;
 	__u8 *buf;
+	/* Where a UD end sends. */
+	struct ibv_ah *ah;
+	__u32 remote_qpn;
 	/* The last completion that completes() took. */
 	struct ibv_wc wc;
 };
@@ -123,11 +136,12 @@ struct pair *pair_connect(struct port *a, struct port *b, const struct options *
 void pair_destroy(struct pair *pair);
 
 struct ibv_sge sge_at(struct end *end, size_t offset, __u32 len);
-/* A signalled request. A WRITE lands at the same offset in the peer's buffer. */
+/* A signalled request. A remote operation acts at the same offset in the peer's buffer. */
 void request_init(struct request *req, struct end *end, enum ibv_wr_opcode opcode,
 		  __u64 id, size_t offset, __u32 len);
 int submit(struct end *end, struct request *req);
 int post(struct end *end, enum ibv_wr_opcode opcode, __u64 id, size_t offset, __u32 len);
+/* On UD, this puts a piece for the network header first. */
 int post_recv_list(struct end *end, __u64 id, struct ibv_sge *sges, int count);
 int post_recv(struct end *end, __u64 id, size_t offset, __u32 len);
 
@@ -138,7 +152,7 @@ bool succeeds(struct end *end, __u64 id);
 bool receives(struct end *end, enum ibv_wr_opcode opcode, __u64 id, __u32 len);
 bool cq_is_empty(struct end *end);
 
-/* Sends new data to the peer, and checks both completions and every byte. */
+/* Carries out an operation on new data, and checks both completions and every byte. */
 bool transfers(struct end *from, enum ibv_wr_opcode opcode, size_t offset, __u32 len);
 /* The same for @count messages, with as many in flight as the queues and buffers hold. */
 bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len);

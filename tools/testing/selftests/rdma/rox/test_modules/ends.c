@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The module's client of the RDMA core, and the QPs that its suites use. */
+#include <linux/module.h>
+#include <linux/random.h>
+#include <net/ipv6.h>
+#include <rdma/ib_cache.h>
+
+#include "ends.h"
+
+const int polling_modes[] = { IB_POLL_SOFTIRQ, IB_POLL_WORKQUEUE, IB_POLL_DIRECT };
+
+static const struct data_path paths[] = {
+	{ "same_device", "kst_a", "kst_a" },
+	{ "udp", "kst_a", "kst_b" },
+};
+
+KUNIT_ARRAY_PARAM_DESC(path, paths, name);
+
+const void *each_path(struct kunit *test, const void *previous, char *name)
+{
+	return path_gen_params(test, previous, name);
+}
+
+/* kunit.sh removes no device while the module is loaded. */
+static DEFINE_XARRAY(devices);
+
+static int add_device(struct ib_device *device)
+{
+	return xa_insert(&devices, device->index, device, GFP_KERNEL);
+}
+
+static void remove_device(struct ib_device *device, void *data)
+{
+	xa_erase(&devices, device->index);
+}
+
+static struct ib_client client = {
+	.name = KBUILD_MODNAME,
+	.add = add_device,
+	.remove = remove_device,
+};
+
+struct ib_device *find_device(struct kunit *test, const char *name)
+{
+	struct ib_device *device;
+	unsigned long index;
+
+	xa_for_each(&devices, index, device)
+		if (!strcmp(dev_name(&device->dev), name))
+			break;
+	KUNIT_ASSERT_NOT_NULL_MSG(test, device, "no device %s", name);
+	return device;
+}
+
+static const struct ib_gid_attr *find_ipv4_gid(struct ib_device *device)
+{
+	for (int i = 0; i < device->port_data[1].immutable.gid_tbl_len; i++) {
+		const struct ib_gid_attr *gid = rdma_get_gid_attr(device, 1, i);
+
+		if (IS_ERR(gid))
+			continue;
+		if (ipv6_addr_v4mapped((const struct in6_addr *)gid->gid.raw))
+			return gid;
+		rdma_put_gid_attr(gid);
+	}
+	return NULL;
+}
+
+struct ib_sge sge_at(struct end *end, size_t offset, u32 len)
+{
+	return (struct ib_sge){ end->dma + offset, len, end->pd->local_dma_lkey };
+}
+
+struct ib_rdma_wr request(struct end *end, enum ib_wr_opcode opcode, struct ib_sge *sges,
+			  int count)
+{
+	return (struct ib_rdma_wr){
+		.wr.wr_cqe = &end->cqe,
+		.wr.sg_list = sges,
+		.wr.num_sge = count,
+		.wr.opcode = opcode,
+		.wr.send_flags = IB_SEND_SIGNALED,
+		.wr.ex.imm_data = IMM,
+	};
+}
+
+int post(struct end *end, enum ib_wr_opcode opcode, u32 len)
+{
+	struct ib_sge sge = sge_at(end, 0, len);
+	struct ib_rdma_wr wr = request(end, opcode, &sge, !!len);
+	struct ib_ud_wr datagram = {
+		.wr = wr.wr,
+		.ah = end->ah,
+		.remote_qpn = end->remote_qpn,
+		.remote_qkey = QKEY,
+	};
+
+	return ib_post_send(end->qp, end->ah ? &datagram.wr : &wr.wr, NULL);
+}
+
+int post_recv_list(struct end *end, struct ib_sge *sges, int count)
+{
+	struct ib_recv_wr wr = { .wr_cqe = &end->cqe, .sg_list = sges, .num_sge = count };
+
+	return end->srq ? ib_post_srq_recv(end->srq, &wr, NULL) : ib_post_recv(end->qp, &wr, NULL);
+}
+
+int post_recv(struct end *end, u32 len)
+{
+	struct ib_sge sge = sge_at(end, 0, len);
+
+	return post_recv_list(end, &sge, !!len);
+}
+
+static void on_completion(struct ib_cq *cq, struct ib_wc *wc)
+{
+	struct end *end = container_of(wc->wr_cqe, struct end, cqe);
+
+	if (wc->status || (atomic_dec_if_positive(&end->chain) >= 0 && post(end, IB_WR_SEND, 100)))
+		atomic_inc(&end->errors);
+	atomic_inc_return(&end->calls);
+}
+
+static void on_notification(struct ib_cq *cq, void *context)
+{
+	struct end *end = context;
+
+	atomic_inc_return(&end->calls);
+}
+
+static void on_event(struct ib_event *event, void *context)
+{
+	struct end *end = context;
+
+	if (event->event < ARRAY_SIZE(end->events))
+		atomic_inc_return(&end->events[event->event]);
+}
+
+static void end_destroy(void *data)
+{
+	struct end *end = data;
+
+	if (!IS_ERR_OR_NULL(end->qp))
+		ib_destroy_qp(end->qp);
+	if (!IS_ERR_OR_NULL(end->srq))
+		ib_destroy_srq(end->srq);
+	if (!IS_ERR_OR_NULL(end->ah))
+		rdma_destroy_ah(end->ah, RDMA_DESTROY_AH_SLEEPABLE);
+	if (!IS_ERR_OR_NULL(end->mr))
+		ib_dereg_mr(end->mr);
+	if (!IS_ERR_OR_NULL(end->cq) && end->allocated)
+		ib_free_cq(end->cq);
+	else if (!IS_ERR_OR_NULL(end->cq))
+		ib_destroy_cq(end->cq);
+	if (!IS_ERR_OR_NULL(end->pd))
+		ib_dealloc_pd(end->pd);
+	if (end->gid)
+		rdma_put_gid_attr(end->gid);
+	ib_dma_unmap_single(end->device, end->dma, BUF_SIZE, DMA_BIDIRECTIONAL);
+}
+
+static void end_create(struct kunit *test, struct end *end, const char *device,
+		       struct options options)
+{
+	struct ib_cq_init_attr cq_attr = { .cqe = 4 * DEPTH };
+	struct ib_srq_init_attr srq_attr = {
+		.event_handler = on_event,
+		.srq_context = end,
+		.attr = { .max_wr = DEPTH, .max_sge = 4 },
+	};
+	struct ib_qp_init_attr attr = {
+		.event_handler = on_event,
+		.qp_context = end,
+		.cap = { DEPTH, DEPTH, 4, 4, .max_inline_data = 512 },
+		.sq_sig_type = IB_SIGNAL_REQ_WR,
+		.qp_type = options.type,
+	};
+
+	end->device = find_device(test, device);
+	end->cqe.done = on_completion;
+	end->buf = kunit_kzalloc(test, BUF_SIZE, GFP_KERNEL);
+	KUNIT_ASSERT_NOT_NULL(test, end->buf);
+	end->dma = ib_dma_map_single(end->device, end->buf, BUF_SIZE, DMA_BIDIRECTIONAL);
+	KUNIT_ASSERT_EQ(test, 0, kunit_add_action_or_reset(test, end_destroy, end));
+
+	KUNIT_ASSERT_TRUE(test, WAIT_FOR((end->gid = find_ipv4_gid(end->device))));
+	end->pd = ib_alloc_pd(end->device, 0);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->pd);
+	end->allocated = options.polling != PLAIN_CQ;
+	if (end->allocated)
+		end->cq = ib_alloc_cq(end->device, end, cq_attr.cqe, 0, options.polling);
+	else
+		end->cq = ib_create_cq(end->device, on_notification, NULL, end, &cq_attr);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->cq);
+
+	if (options.srq) {
+		end->srq = ib_create_srq(end->pd, &srq_attr);
+		KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->srq);
+	}
+
+	attr.srq = end->srq;
+	attr.send_cq = end->cq;
+	attr.recv_cq = end->cq;
+	end->qp = ib_create_qp(end->pd, &attr);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->qp);
+}
+
+struct rdma_ah_attr address_of(struct end *end, struct end *peer)
+{
+	struct rdma_ah_attr attr = { .type = RDMA_AH_ATTR_TYPE_ROCE };
+	union ib_gid dgid = peer->gid->gid;
+
+	rdma_ah_set_port_num(&attr, 1);
+	rdma_ah_set_grh(&attr, &dgid, 0, end->gid->index, 64, 0);
+	rdma_read_gid_l2_fields(peer->gid, NULL, attr.roce.dmac);
+	return attr;
+}
+
+static void end_connect(struct kunit *test, struct end *end, struct end *peer)
+{
+	static const int masks[][IB_QPS_RTS + 1] = {
+		[IB_QPT_RC] = {
+			[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS,
+			[IB_QPS_RTR] = IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN |
+				       IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER,
+			[IB_QPS_RTS] = IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
+				       IB_QP_SQ_PSN | IB_QP_MAX_QP_RD_ATOMIC,
+		},
+		[IB_QPT_UC] = {
+			[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS,
+			[IB_QPS_RTR] = IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN,
+			[IB_QPS_RTS] = IB_QP_SQ_PSN,
+		},
+		[IB_QPT_UD] = {
+			[IB_QPS_INIT] = IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY,
+			[IB_QPS_RTS] = IB_QP_SQ_PSN,
+		},
+	};
+	const int *mask = masks[end->qp->qp_type];
+	struct ib_qp_attr attr = {
+		.port_num = 1,
+		.qkey = QKEY,
+		.qp_access_flags = FULL_ACCESS,
+		.path_mtu = IB_MTU_1024,
+		.dest_qp_num = peer->qp->qp_num,
+		.max_rd_atomic = 4,
+		.max_dest_rd_atomic = 4,
+		.min_rnr_timer = IB_RNR_TIMER_001_28,
+		.timeout = 19,
+		.retry_cnt = 7,
+		.rnr_retry = 7,
+		.ah_attr = address_of(end, peer),
+	};
+
+	for (attr.qp_state = IB_QPS_INIT; attr.qp_state <= IB_QPS_RTS; attr.qp_state++)
+		KUNIT_ASSERT_EQ(test, 0,
+				ib_modify_qp(end->qp, &attr, IB_QP_STATE | mask[attr.qp_state]));
+	if (end->qp->qp_type == IB_QPT_UD) {
+		end->ah = rdma_create_ah(end->pd, &attr.ah_attr, RDMA_CREATE_AH_SLEEPABLE);
+		KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->ah);
+		end->remote_qpn = attr.dest_qp_num;
+	}
+}
+
+struct pair *connect_on(struct kunit *test, const struct data_path *path, struct options options)
+{
+	struct pair *pair = kunit_kzalloc(test, sizeof(*pair), GFP_KERNEL);
+
+	KUNIT_ASSERT_NOT_NULL(test, pair);
+	end_create(test, &pair->a, path->a, options);
+	end_create(test, &pair->b, path->b, options);
+	end_connect(test, &pair->a, &pair->b);
+	end_connect(test, &pair->b, &pair->a);
+	get_random_bytes(pair->a.buf, BUF_SIZE);
+	return pair;
+}
+
+struct ib_wc *completion(struct kunit *test, struct end *end, enum ib_wc_status status)
+{
+	int count;
+
+	/* A field that the driver leaves unset must not pass for zero. */
+	memset(&end->wc, 0xff, sizeof(end->wc));
+	WAIT_FOR((count = ib_poll_cq(end->cq, 1, &end->wc)));
+	KUNIT_ASSERT_EQ(test, 1, count);
+	KUNIT_ASSERT_EQ(test, status, end->wc.status);
+	KUNIT_EXPECT_PTR_EQ(test, &end->cqe, end->wc.wr_cqe);
+	KUNIT_EXPECT_PTR_EQ(test, end->qp, end->wc.qp);
+	return &end->wc;
+}
+
+bool has_handled(struct end *end, int count)
+{
+	if (end->cq->poll_ctx == IB_POLL_DIRECT)
+		ib_process_cq_direct(end->cq, -1);
+	return atomic_read_acquire(&end->calls) == count;
+}
+
+bool has_raised(struct end *end, enum ib_event_type event)
+{
+	return atomic_read_acquire(&end->events[event]) == 1;
+}
+
+void expect_same_data(struct kunit *test, struct pair *pair, u32 len)
+{
+	KUNIT_EXPECT_EQ(test, 0, memcmp(pair->a.buf, pair->b.buf, len));
+	KUNIT_EXPECT_NULL(test, memchr_inv(pair->b.buf + len, 0, BUF_SIZE - len));
+}
+
+static int __init ends_init(void)
+{
+	return ib_register_client(&client);
+}
+
+static void __exit ends_exit(void)
+{
+	ib_unregister_client(&client);
+}
+
+module_init(ends_init);
+module_exit(ends_exit);
+
+MODULE_DESCRIPTION("Tests of rox by a kernel verbs user");
+MODULE_LICENSE("GPL");
