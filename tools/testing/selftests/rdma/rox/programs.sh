@@ -227,8 +227,9 @@ run_fi_pingpong() {
 	rdm) provider='verbs;ofi_rxm' ;;
 	esac
 	moves $((10 * size)) $((10 * size)) \
-		pair tcp_listens env "${@:2}" fi_pingpong -c -p "$provider" -e "$1" -d $domain \
-		-I 10 -S $size -- -B $PORT -- -P $PORT "${IP[b]}"
+		pair tcp_listens env FI_VERBS_GID_IDX=@gid "${@:2}" \
+		fi_pingpong -c -p "$provider" -e "$1" -d $domain -I 10 -S $size -- \
+		-B $PORT -- -P $PORT "${IP[b]}"
 }
 
 # What runs with either driver at either end.
