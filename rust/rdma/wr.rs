@@ -70,7 +70,12 @@ pub struct Slot {
     /// For a request from an SRQ, the token of the QP that took it.
     adopted: Option<Token>,
     writable: bool,
-    pages: Option<Pages>,
+    /// What a REG_MR registers, until it has. It never outlives the token.
+    pub(crate) pages: Option<Pages>,
+    /// The key that a LOCAL_INV names.
+    to_invalidate: Option<u32>,
+    /// The key that has been invalidated for this request.
+    pub(crate) invalidated: Option<u32>,
     sges: KVec<Sge>,
     inline: KVec<u8>,
 }
@@ -83,6 +88,8 @@ impl Slot {
             adopted: None,
             writable: false,
             pages: None,
+            to_invalidate: None,
+            invalidated: None,
             sges: KVec::with_capacity(max_sges, GFP_KERNEL)?,
             inline: KVec::with_capacity(max_inline, GFP_KERNEL)?,
         })
@@ -114,6 +121,7 @@ impl Slot {
         }
         // INVARIANT: The SGEs were just copied, and the list now reports the request as posted.
         self.writable = request.writable;
+        (self.to_invalidate, self.invalidated) = (request.to_invalidate, None);
         self.token = Some(request.take());
         Ok(())
     }
@@ -127,6 +135,9 @@ impl Slot {
 
     /// Forgets the request without a completion.
     pub fn clear(&mut self) {
+        if let (Some(token), Some(_)) = (&self.token, self.to_invalidate) {
+            token.fail();
+        }
         (self.token, self.adopted, self.pages) = (None, None, None);
         self.sges.clear();
         self.inline.clear();
@@ -137,12 +148,16 @@ impl Slot {
         self.pages = None;
         let posted = self.token.take();
         let room = self.sges.iter().map(|sge| u64::from(sge.length)).sum();
-        self.adopted.take().or(posted)?.complete(room)
+        let token = self.adopted.take().or(posted)?;
+        if self.to_invalidate.is_some_and(|key| self.invalidated != Some(key)) {
+            token.fail();
+        }
+        token.complete(room, self.invalidated)
     }
 
-    /// Returns what a fast registration registers, until that is taken.
-    pub fn pages(&mut self) -> &mut Option<Pages> {
-        &mut self.pages
+    /// Returns what a fast registration registers, until it has.
+    pub fn pages(&self) -> Option<&Pages> {
+        self.pages.as_ref()
     }
 
     /// Returns the payload of an inline request. Any other has none here.

@@ -23,6 +23,7 @@ use crate::{
         Span,
         SpanMut, //
     },
+    wr::Slot,
 };
 use kernel::{
     error::from_result,
@@ -130,10 +131,11 @@ impl FastRegion {
         Lease::lend(&self.mapping, key)
     }
 
-    /// Executes a request, and takes its token if that succeeds.
+    /// Executes the request in `slot`, once.
     ///
     /// The request must be for this region, which must be free and not have been mapped since.
-    pub fn register(&self, request: &mut Option<Pages>) -> Result<(), Refusal> {
+    pub fn register(&self, slot: &mut Slot) -> Result<(), Refusal> {
+        let request = &mut slot.pages;
         let pages = request.as_ref().ok_or(Refusal::Denied)?;
         let ours = Arc::ptr_eq(&pages.staged, &self.staged);
         let mut mapping = self.mapping.revoke(|_, valid, _| ours && !valid)?;
@@ -159,10 +161,19 @@ impl FastRegion {
     }
 
     /// Frees `key`, even if it is free already, if `allow` agrees to the rights that it last had.
-    pub fn invalidate(&self, key: u32, allow: impl FnOnce(Access) -> bool) -> Result<(), Refusal> {
-        self.mapping
-            .revoke(|current, _, mapping| current == key && allow(mapping.access))
-            .map(drop)
+    ///
+    /// Only this lets a kernel user be told that the request in `slot` has invalidated the key.
+    pub fn invalidate(
+        &self,
+        key: u32,
+        slot: Option<&mut Slot>,
+        allow: impl FnOnce(Access) -> bool,
+    ) -> Result<(), Refusal> {
+        (self.mapping).revoke(|current, _, mapping| current == key && allow(mapping.access))?;
+        if let Some(slot) = slot {
+            slot.invalidated = Some(key);
+        }
+        Ok(())
     }
 
     /// Sleeps until what caused a [`Refusal::Held`] is over.

@@ -6,6 +6,7 @@ use crate::{
     bindings,
     cq::{
         Completion,
+        Extra,
         Opcode, //
     },
 };
@@ -50,6 +51,8 @@ pub(crate) struct Ledger {
     turn: Atomic<u64>,
     /// The oldest request that can still be reported. The user may have freed any before it.
     reportable: Atomic<u64>,
+    /// The oldest LOCAL_INV that was not carried out. Any success from it on would say that it was.
+    failed: Atomic<u64>,
 }
 
 // SAFETY: The pointers are only compared, or handed back to the QP's user.
@@ -76,6 +79,7 @@ impl Ledger {
             returned: Atomic::new(0),
             turn: Atomic::new(0),
             reportable: Atomic::new(0),
+            failed: Atomic::new(u64::MAX),
         }
     }
 
@@ -135,6 +139,7 @@ impl OwnedLedger {
         let next = self.wait();
         self.turn.store(next, Relaxed);
         self.reportable.xchg(next, Full);
+        self.failed.store(u64::MAX, Relaxed);
     }
 
     /// Lets this, the receive queue of a QP, take requests from its SRQ.
@@ -193,13 +198,25 @@ impl Token {
         self.ledger.turn.cmpxchg(self.number, next, Full).is_ok()
     }
 
+    /// Keeps this request, and all after it until a reset, from being reported as successful.
+    pub(super) fn fail(&self) {
+        let mut oldest = u64::MAX;
+        while self.number < oldest {
+            match self.ledger.failed.cmpxchg(oldest, self.number, Full) {
+                Ok(_) => return,
+                Err(changed) => oldest = changed,
+            }
+        }
+    }
+
     /// Ends a request whose buffer has `room` bytes, if it is the oldest.
-    pub(super) fn complete(self, room: u64) -> Option<Completed> {
+    pub(super) fn complete(self, room: u64, invalidated: Option<u32>) -> Option<Completed> {
         self.end_turn().then(|| Completed {
             ledger: self.ledger.clone(),
             wr_id: self.wr_id,
             number: self.number,
             room,
+            invalidated,
         })
     }
 }
@@ -218,6 +235,8 @@ pub struct Completed {
     number: u64,
     /// The size of its buffer.
     room: u64,
+    /// The key that was invalidated for it.
+    invalidated: Option<u32>,
 }
 
 impl Completed {
@@ -234,7 +253,13 @@ impl Completed {
             Opcode::RecvRdmaWithImm => ledger.receives,
             _ => !ledger.receives,
         };
-        if !fits || ledger.cq != cq {
+        // The user frees the pages of a key that it believes to be invalid.
+        let is_true = u32::from(completion.status) != bindings::IB_WC_SUCCESS
+            || match completion.extra {
+                Extra::Invalidated(key) => self.invalidated == Some(key),
+                _ => self.number < ledger.failed.load(Relaxed),
+            };
+        if !fits || !is_true || ledger.cq != cq {
             return None;
         }
         let mut oldest = ledger.reportable.load(Relaxed);

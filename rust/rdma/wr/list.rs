@@ -86,6 +86,7 @@ pub struct Request<'list, 'a, W> {
     pub(super) sges: &'a [Sge],
     pub(super) inline: bool,
     pub(super) writable: bool,
+    pub(super) to_invalidate: Option<u32>,
     /// Null unless it is a REG_MR.
     pub(super) registration: *const bindings::ib_reg_wr,
 }
@@ -291,6 +292,10 @@ impl<'a> SendList<'a> {
             sges: unsafe { sges(wr.sg_list, count) },
             inline: header.inline,
             writable,
+            to_invalidate: match operation {
+                Operation::Invalidate(key) => Some(key),
+                _ => None,
+            },
             registration: match operation {
                 Operation::Register => self.next.cast(),
                 _ => core::ptr::null(),
@@ -314,6 +319,7 @@ impl<'a> RecvList<'a> {
             sges: unsafe { sges(wr.sg_list, wr.num_sge) },
             inline: false,
             writable: true,
+            to_invalidate: None,
             registration: core::ptr::null(),
             list: self,
         })

@@ -38,13 +38,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::{
-    mr::Pages,
-    wr::{
-        Adopter,
-        Completed,
-        Slot, //
-    },
+use rdma::wr::{
+    Adopter,
+    Completed,
+    Slot, //
 };
 use roce::Status;
 
@@ -121,10 +118,10 @@ impl<H> Entry<H> {
         }
     }
 
-    /// Returns what a kernel user's fast registration registers.
-    pub(crate) fn pages(&mut self) -> Option<&mut Option<Pages>> {
+    /// Returns a kernel user's request.
+    pub(crate) fn slot(&mut self) -> Option<&mut Slot> {
         match &mut self.body {
-            Body::Kernel(slot) => Some(slot.pages()),
+            Body::Kernel(slot) => Some(slot),
             Body::User(_) => None,
         }
     }

@@ -42,7 +42,6 @@ use rdma::{
         Access,
         FastRegion,
         Mapping,
-        Pages,
         View, //
     },
     random,
@@ -55,7 +54,10 @@ use rdma::{
         Hold,
         Table, //
     },
-    wr::Sge, //
+    wr::{
+        Sge,
+        Slot, //
+    },
 };
 use roce::{
     Atomic,
@@ -363,19 +365,21 @@ impl<'a> Keys<'a> {
     }
 
     /// Frees the key of a fast region or a window of type 2, even if it is free already.
-    pub(crate) fn invalidate(&self, key: u32, by_peer: bool) -> Result<(), Fault> {
+    ///
+    /// `slot` is the request that reports it, if that is a kernel user's.
+    pub(crate) fn invalidate(&self, key: u32, by_peer: bool, slot: Option<&mut Slot>) -> Result<(), Fault> {
         self.change(key, |found| match found {
             Key::Fast(pd, region) if *pd == self.pd => {
-                region.invalidate(key, |access| !by_peer || access.intersects(REMOTE_ACCESS))
+                region.invalidate(key, slot, |access| !by_peer || access.intersects(REMOTE_ACCESS))
             }
             Key::Window(window) => window.invalidate(key, self.pd, by_peer.then_some(self.qp)),
             _ => Err(Refusal::Denied),
         })
     }
 
-    /// Registers a fast region that is free, and takes the request's token if that succeeds.
-    pub(crate) fn register(&self, request: &mut Option<Pages>) -> Result<(), Fault> {
-        let pages = request.as_ref().ok_or(Fault::Denied)?;
+    /// Registers a fast region that is free.
+    pub(crate) fn register(&self, request: &mut Slot) -> Result<(), Fault> {
+        let pages = request.pages().ok_or(Fault::Denied)?;
         let (key, access) = (pages.key(), pages.access());
         self.change(key, |found| match found {
             Key::Fast(pd, region) if *pd == self.pd && may_grant(access, access) => {

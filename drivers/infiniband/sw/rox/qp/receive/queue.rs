@@ -17,6 +17,7 @@ use crate::{
     path::Wire,
     qp::Qp,
     queue::{
+        Entry,
         Posted,
         RecvHeader,
         Window, //
@@ -195,6 +196,8 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {
         // On the same-device path, the payload may come from that very key.
         self.payload.release();
-        self.keys().invalidate(rkey, true).map_err(refusal)
+        let keys = self.keys();
+        let receive = self.window.get_mut(self.window.oldest());
+        (keys.invalidate(rkey, true, receive.and_then(Entry::slot))).map_err(refusal)
     }
 }

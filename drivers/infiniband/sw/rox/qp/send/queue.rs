@@ -130,8 +130,8 @@ impl<'a, P> Queue<'a, P> {
         let entry = self.window.get_mut(index).ok_or(Fault::Denied)?;
         match entry.header.action {
             Action::Bind(bind) => keys.bind(&bind),
-            Action::Invalidate(key) => keys.invalidate(key, false),
-            _ => keys.register(entry.pages().ok_or(Fault::Denied)?),
+            Action::Invalidate(key) => keys.invalidate(key, false, entry.slot()),
+            _ => keys.register(entry.slot().ok_or(Fault::Denied)?),
         }
     }
 
