@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-CFLAGS += -O2 -Wall $(KHDR_INCLUDES)
+CFLAGS += -O2 -Wall -Wno-override-init $(KHDR_INCLUDES)
 LDLIBS += -lrox -libverbs -lpthread
 
 TEST_GEN_PROGS := $(filter-out stock_test unwind_test,$(basename $(sort $(wildcard *_test.c))))

@@ -131,7 +131,7 @@ static void verbs_work_in_any_context(struct kunit *test)
 
 	for (int i = 0; i < ARRAY_SIZE(kinds); i++) {
 		struct pair *pair = connect_with(test, kinds[i]);
-		struct atomic_verbs verbs = { .work = IRQ_WORK_INIT_HARD(use_verbs), .pair = pair };
+		struct atomic_verbs verbs = { .work = IRQ_WORK_INIT(use_verbs), .pair = pair };
 		u8 *payload = pair->b.buf + (pair->b.ah ? sizeof(struct ib_grh) : 0);
 
 		for (enum context context = 0; context < CONTEXTS; context++) {
