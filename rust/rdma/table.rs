@@ -254,12 +254,17 @@ impl<T> Entry<T> {
     where
         T: Unpin,
     {
+        let (nodes, number) = (self.table.nodes.get(), self.number);
+        // SAFETY: `number` is ours. Without this, overlapping holders could go on for ever.
+        unsafe { bindings::table_replace(nodes, number, core::ptr::null_mut()) };
         // SAFETY: The count is restored below.
         let node = unsafe { self.close() };
         // SAFETY: The count is zero, and no lookup raises it from there.
         let result = change(unsafe { &mut (*node).value });
         // SAFETY: The node is valid, and a `Completion` is the C structure and nothing else.
         unsafe { bindings::table_reopen(node.cast(), (&raw mut (*node).released).cast()) };
+        // SAFETY: `number` is still reserved for this node, which is whole again.
+        unsafe { bindings::table_replace(nodes, number, node.cast()) };
         result
     }
 }

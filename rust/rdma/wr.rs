@@ -149,7 +149,10 @@ impl Slot {
         let posted = self.token.take();
         let room = self.sges.iter().map(|sge| u64::from(sge.length)).sum();
         let token = self.adopted.take().or(posted)?;
-        if self.to_invalidate.is_some_and(|key| self.invalidated != Some(key)) {
+        if self
+            .to_invalidate
+            .is_some_and(|key| self.invalidated != Some(key))
+        {
             token.fail();
         }
         token.complete(room, self.invalidated)

@@ -49,7 +49,9 @@ void rdma_helper_parent_destroy(struct device *parent)
 
 void rdma_helper_set_parent(struct ib_device *device, struct device *parent)
 {
-	device->dev.parent = parent;
+	/* SMC takes every RDMA device's parent for a PCI function. */
+	if (!IS_ENABLED(CONFIG_SMC))
+		device->dev.parent = parent;
 }
 
 /* Scripts for rxe find the first port's netdev under this name. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/hmm.h>
+#include <linux/memcontrol.h>
 #include <linux/memremap.h>
 #include <linux/mmu_notifier.h>
 #include <linux/sched/mm.h>
@@ -43,6 +44,18 @@ bool rdma_helper_mirror_is_stale(struct mmu_interval_notifier *notifier,
 				 unsigned long sequence)
 {
 	return mmu_interval_read_retry(notifier, sequence);
+}
+
+/* Charges what this task allocates to the process, and returns whom it did. */
+struct mem_cgroup *
+rdma_helper_mirror_charge_begin(struct mmu_interval_notifier *notifier)
+{
+	return set_active_memcg(get_mem_cgroup_from_mm(notifier->mm));
+}
+
+void rdma_helper_mirror_charge_end(struct mem_cgroup *previous)
+{
+	mem_cgroup_put(set_active_memcg(previous));
 }
 
 /* Finds the frames of @count pages. They hold until @sequence is stale. */

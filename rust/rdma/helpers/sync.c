@@ -62,7 +62,14 @@ bool rdma_helper_table_release(struct rdma_table_node *node)
 	return refcount_dec_and_test(&node->holders);
 }
 
-/* Lets lookups find a node again, whose holders had all gone. */
+/* Makes @id stand for @node, or with none keeps it reserved. It is in use. */
+void rdma_helper_table_replace(struct xarray *xa, u32 id,
+			       struct rdma_table_node *node)
+{
+	xa_store(xa, id, node ?: XA_ZERO_ENTRY, GFP_KERNEL);
+}
+
+/* Lets a node be held again, whose holders had all gone. */
 void rdma_helper_table_reopen(struct rdma_table_node *node,
 			      struct completion *released)
 {

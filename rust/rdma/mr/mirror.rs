@@ -128,6 +128,12 @@ impl Shared {
         let mut frames = [0; BATCH];
         let frames = frames.get_mut(..pages.len()).ok_or(EINVAL)?;
 
+        // SAFETY: The notifier is inserted, and so holds its `mm`.
+        let previous = unsafe { bindings::mirror_charge_begin(notifier) };
+        // SAFETY: Undoes that, in the same task.
+        let _charging =
+            kernel::types::ScopeGuard::new(|| unsafe { bindings::mirror_charge_end(previous) });
+
         'attempt: for _ in 0..ATTEMPTS {
             let mut sequence = 0;
             // SAFETY: The notifier is inserted, and `frames` has room for the pages.

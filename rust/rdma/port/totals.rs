@@ -108,8 +108,9 @@ pub(super) unsafe extern "C" fn process_mad<T: Driver>(
     _reply_size: *mut usize,
     _reply_pkey_index: *mut u16,
 ) -> c_int {
-    /// Leaves the MAD to the core's agents.
-    const PASS: c_int = bindings::IB_MAD_RESULT_SUCCESS as c_int;
+    /// Leaves the MAD to the core's agents. If none takes it, the core sends no refusal, which
+    /// would let any host make it log errors and wait for address resolution.
+    const PASS: c_int = bindings::IB_MAD_RESULT_FAILURE as c_int;
 
     // SAFETY: The request is valid during the call.
     let header = unsafe { (*request).mad_hdr };

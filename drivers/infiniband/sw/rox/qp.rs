@@ -4,7 +4,7 @@
 //!
 //! A QP has a send half and a receive half, each with one runner at a time. Whoever has work for a
 //! half runs it there and then: a doorbell in the caller's context, a packet in softirq. Only what
-//! exceeds a run's budget goes to the workqueue.
+//! exceeds a run's budget is deferred.
 //!
 //! # Lock order
 //!
@@ -115,7 +115,7 @@ impl Handler for Runner {
 pub(crate) struct Qp {
     #[pin]
     work: Work<Runner>,
-    /// For posts of kernel users, who may have interrupts off.
+    /// For posts of kernel users, who may have interrupts off, and to stay on one CPU.
     #[pin]
     bh_work: Work<Runner>,
     #[pin]

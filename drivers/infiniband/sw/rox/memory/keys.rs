@@ -367,11 +367,16 @@ impl<'a> Keys<'a> {
     /// Frees the key of a fast region or a window of type 2, even if it is free already.
     ///
     /// `slot` is the request that reports it, if that is a kernel user's.
-    pub(crate) fn invalidate(&self, key: u32, by_peer: bool, slot: Option<&mut Slot>) -> Result<(), Fault> {
+    pub(crate) fn invalidate(
+        &self,
+        key: u32,
+        by_peer: bool,
+        slot: Option<&mut Slot>,
+    ) -> Result<(), Fault> {
         self.change(key, |found| match found {
-            Key::Fast(pd, region) if *pd == self.pd => {
-                region.invalidate(key, slot, |access| !by_peer || access.intersects(REMOTE_ACCESS))
-            }
+            Key::Fast(pd, region) if *pd == self.pd => region.invalidate(key, slot, |access| {
+                !by_peer || access.intersects(REMOTE_ACCESS)
+            }),
             Key::Window(window) => window.invalidate(key, self.pd, by_peer.then_some(self.qp)),
             _ => Err(Refusal::Denied),
         })

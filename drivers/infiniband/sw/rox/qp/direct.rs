@@ -89,6 +89,11 @@ impl Borrowed<'_> {
         })
     }
 
+    #[inline]
+    pub(super) fn owes_responses(&mut self) -> bool {
+        self.receiver.responder.peek(1).is_some()
+    }
+
     /// Has the peer execute a burst that `wire` sends.
     #[inline]
     pub(super) fn deliver(
@@ -112,12 +117,18 @@ impl Borrowed<'_> {
         budget: &mut Budget,
     ) -> Option<Pause> {
         let (qp, wire, peer) = (queue.qp, queue.wire, self.peer);
-        self.receiver.is_fetched_from = self.receiver.wire.remote_qpn() == Some(qp.number);
-        if !self.receiver.is_fetched_from {
-            // The peer is connected to some other QP, which is where its answers go.
+        // The answers are for the QP that the peer is connected to, and for nobody else.
+        if self.receiver.wire.ends() != wire.ends().map(Ends::reversed) {
+            return None;
+        }
+        if self.receiver.wire.remote_qpn() != Some(qp.number) {
+            if !self.owes_responses() {
+                self.receiver.is_fetched_from = false;
+            }
             peer.defer();
             return None;
         }
+        self.receiver.is_fetched_from = true;
 
         let (mut answers, peer_wire) = self.receiver.answers(peer, &qp.send_pager);
         while answers.are_owed() {

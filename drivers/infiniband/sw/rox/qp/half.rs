@@ -37,27 +37,34 @@ use rdma::{
 const BACKLOG: u32 = super::send::PSN_WINDOW;
 
 /// The work that one run may do, in bytes.
-pub(crate) struct Budget(u32);
+pub(crate) struct Budget {
+    left: u32,
+    /// The run has sent packets, which may still wait in this CPU's backlog.
+    pub(super) on_wire: bool,
+}
 
 impl Budget {
-    const FULL: Self = Self(256 << 10);
+    const FULL: Self = Self {
+        left: 256 << 10,
+        on_wire: false,
+    };
 
     /// The least that any step costs.
     const STEP: u32 = 1 << 10;
 
     #[inline]
     pub(super) fn spend(&mut self, bytes: u32) {
-        self.0 = self.0.saturating_sub(bytes.max(Self::STEP));
+        self.left = self.left.saturating_sub(bytes.max(Self::STEP));
     }
 
     #[inline]
     pub(super) fn is_spent(&self) -> bool {
-        self.0 == 0
+        self.left == 0
     }
 
     /// Takes all that is left, and returns how many steps that pays for.
     pub(super) fn take_steps(&mut self) -> u32 {
-        (core::mem::take(&mut self.0) / Self::STEP).max(1)
+        (core::mem::take(&mut self.left) / Self::STEP).max(1)
     }
 }
 
@@ -106,6 +113,12 @@ impl<T: Job> Half<T> {
             stalled <- Backlog::new(),
             backlog <- Backlog::new(),
         })
+    }
+
+    /// Returns whether a packet waits for a pager.
+    #[inline]
+    pub(super) fn is_stalled(&self) -> bool {
+        !self.stalled.is_empty()
     }
 
     /// Waits for the runner. The caller must call [`Qp::catch_up`] afterwards.
@@ -209,7 +222,11 @@ impl<T: Job> Half<T> {
             }
             budget.spend(0);
             if budget.is_spent() {
-                return qp.defer();
+                // From another CPU, the next packets could overtake those across veth or loopback.
+                return match budget.on_wire {
+                    true => qp.bh_work.schedule(),
+                    false => qp.defer(),
+                };
             }
         }
     }

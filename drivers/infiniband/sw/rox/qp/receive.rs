@@ -70,6 +70,9 @@ use roce::{
 /// The size of every management datagram.
 const MAD_LEN: u32 = 256;
 
+/// The first byte of every management datagram.
+const MAD_BASE_VERSION: u8 = 1;
+
 type Responder = roce::Responder<KVec<Resource>>;
 
 /// A burst that has reached its QP.
@@ -103,6 +106,17 @@ fn event(event: AsyncEvent) -> Event {
         AsyncEvent::InvalidRequest => Event::RequestError,
         AsyncEvent::AccessError => Event::AccessError,
     }
+}
+
+/// Returns whether the core can take a datagram for QP 1.
+///
+/// One that overflowed its receive would fail the QP, and one of another version is logged.
+fn is_mad(burst: &Burst, payload: &mut impl Payload) -> bool {
+    let mut version = [0];
+    if let Some(first) = payload.span(0, 1) {
+        first.read(&mut version);
+    }
+    burst.length == MAD_LEN && version == [MAD_BASE_VERSION]
 }
 
 /// The responses and the ACK that a responder owes.
@@ -215,13 +229,13 @@ impl Receiver {
         ready: bool,
         delivery: &Delivery<'_>,
         deth: Deth,
+        payload: &mut impl Payload,
     ) -> Option<Network> {
         let ends = delivery.ends;
         let vlan = self.wire.admit_datagram(qp, ready, ends, delivery.pkey)?;
         let reason = if deth.qkey != self.qkey {
             Counter::RxDropQkey
-        } else if qp.kind == Type::Gsi && delivery.burst.length != MAD_LEN {
-            // One that overflowed its receive would fail the QP, and all connecting with it.
+        } else if qp.kind == Type::Gsi && !is_mad(delivery.burst, payload) {
             Counter::RxDropMalformed
         } else {
             let is_ipv4 = ends.local.to_ipv4_mapped().is_some();
@@ -254,7 +268,7 @@ impl Receiver {
         }
 
         let outcome = if let Some((grh, deth)) = &delivery.datagram {
-            let Some(network) = self.admit_datagram(qp, ready, delivery, *deth) else {
+            let Some(network) = self.admit_datagram(qp, ready, delivery, *deth, payload) else {
                 return Ok(());
             };
             let mut payload = WithGrh::new(grh, *deth, burst, payload);
@@ -311,6 +325,7 @@ impl Receiver {
                 qp.pace();
                 return false;
             }
+            budget.on_wire = true;
             let sent = answers.send_next(budget, |response, payload| {
                 (udp.send_response(response, payload)).map_err(|it| Halt::of(it, payload))
             });

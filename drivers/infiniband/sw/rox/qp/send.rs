@@ -54,6 +54,11 @@ use roce::{
 /// The most packets that a QP has unacknowledged.
 pub(super) const PSN_WINDOW: u32 = 256;
 
+/// Each wait for the same request lasts at least this much longer than the last, up to a limit.
+/// Otherwise endless retries, 10 µs apart, would let an idle process keep a CPU busy.
+const BACKOFF_STEP_NS: u64 = 10_000;
+const MAX_BACKOFF_NS: u64 = 1_000_000;
+
 /// Packets stopped at memory that could not be reached.
 pub(super) struct Halt {
     /// How many had gone before that.
@@ -99,10 +104,10 @@ pub(crate) struct Sender {
     pub(super) notify_drained: bool,
     /// The peer, on the same device, has responses for us to fetch.
     pub(super) fetching: bool,
-    /// A response waits for the pager, so it is not the peer that is slow.
-    stalled: bool,
     /// When the QP's timer was last set for.
     timer_ns: u64,
+    /// The oldest request then, and the least wait for as long as it stays so.
+    backoff: (u32, u64),
 }
 
 impl Sender {
@@ -114,8 +119,8 @@ impl Sender {
             qkey: 0,
             notify_drained: false,
             fetching: false,
-            stalled: false,
             timer_ns: 0,
+            backoff: (0, 0),
         }
     }
 
@@ -124,7 +129,7 @@ impl Sender {
         qp.send_pager.reset();
         self.window.discard(&qp.sq);
         self.requester = Requester::new(self.window.oldest());
-        (self.fetching, self.stalled) = (false, false);
+        self.fetching = false;
     }
 
     #[inline]
@@ -150,7 +155,7 @@ impl Sender {
         if pause == Some(Pause::Pace) {
             qp.pace();
         }
-        let waits_for_peer = !self.fetching && !self.stalled;
+        let waits_for_peer = !self.fetching && !qp.send.is_stalled();
         (waits_for_peer && self.keep_time(qp)) || pause == Some(Pause::Budget)
     }
 
@@ -160,16 +165,33 @@ impl Sender {
         requester.flush(&mut queue, limit)
     }
 
+    /// Has the QP run no later than `deadline`, and returns whether that took setting the timer.
+    #[inline]
+    fn wake_by(&mut self, qp: &Qp, deadline: u64, now_ns: u64) -> bool {
+        // Deadlines mostly move later. An early run is cheaper than resetting the timer each time.
+        let is_needed = self.timer_ns <= now_ns || deadline < self.timer_ns;
+        if is_needed {
+            self.timer_ns = deadline;
+            qp.timer.start(deadline);
+        }
+        is_needed
+    }
+
     /// Lets the requester's timer run, and returns whether it has expired.
     fn keep_time(&mut self, qp: &Qp) -> bool {
         let (requester, mut queue) = self.split(qp);
         let wake = requester.poll_timer(&mut queue);
         let now_ns = queue.now_ns;
-        // Deadlines mostly move later. An early run is cheaper than resetting the timer each time.
         if let Wake::At(deadline) = wake {
-            if self.timer_ns <= now_ns || deadline < self.timer_ns {
-                self.timer_ns = deadline;
-                qp.timer.start(deadline);
+            let oldest = self.window.oldest();
+            let least = if self.backoff.0 == oldest {
+                self.backoff.1
+            } else {
+                0
+            };
+            if self.wake_by(qp, deadline.max(now_ns.saturating_add(least)), now_ns) {
+                let next = least.saturating_add(BACKOFF_STEP_NS);
+                self.backoff = (oldest, next.min(MAX_BACKOFF_NS));
             }
         }
         wake == Wake::Now
@@ -181,7 +203,7 @@ impl Job for Sender {
         let ends = Ends::of(arrival.datagrams);
         let (requester, mut queue) = self.split(qp);
         let wire = queue.wire;
-        let stalled = path::packets(arrival).find_map(|(packet, mut payload)| {
+        path::packets(arrival).find_map(|(packet, mut payload)| {
             let ready = qp.kind == Type::Rc && matches!(qp.state(), State::Rts | State::Sqd);
             if !wire.admit(qp, ready, ends, packet.pkey, 1) {
                 return None;
@@ -199,9 +221,7 @@ impl Job for Sender {
             }
             wire.count_received(1, packet.payload_len as u32);
             None
-        });
-        self.stalled = stalled.is_some();
-        stalled
+        })
     }
 
     fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {

@@ -175,6 +175,7 @@ impl Run<'_> {
                 Err(Pause::Pace)
             }
             _ => {
+                budget.on_wire = true;
                 let mut payload = Self::payload(&self.queue, transmit);
                 let sent = match &to.datagram {
                     Some((route, deth)) => {
@@ -205,6 +206,7 @@ impl Run<'_> {
             pager: &self.qp.send_pager,
         };
         let done = Borrowed::with(peer, self.bh, |peer| {
+            let was_crowded = peer.owes_responses();
             let mut payload = Self::payload(&self.queue, transmit);
             let delivered = peer.deliver(self.queue.wire, &delivery, &mut payload);
             drop(payload);
@@ -212,7 +214,8 @@ impl Run<'_> {
             if self.qp.kind == Type::Rc {
                 self.take_answers(peer, budget)?;
             }
-            recorded
+            // If the peer only lacked room for another response, no pager will wake us.
+            recorded.map_err(|pause| if was_crowded { Pause::Budget } else { pause })
         });
         done.unwrap_or_else(|| Self::yield_to_runner(budget))
     }
