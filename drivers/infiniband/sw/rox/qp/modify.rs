@@ -146,7 +146,10 @@ impl<'a> Plan<'a> {
         match old {
             State::Rtr if new.state == State::Rts => sender.requester.start(requester),
             State::Sqd => sender.requester.reconfigure(requester),
-            State::Sqe => sender.requester.recover(),
+            State::Sqe => {
+                qp.send_pager.reset();
+                sender.requester.recover();
+            }
             _ => {}
         }
         sender.requester.set_draining(new.state == State::Sqd);
