@@ -15,7 +15,6 @@ use kernel::{
     },
     prelude::*,
     sync::Arc,
-    time::Jiffies,
     types::Opaque, //
 };
 
@@ -212,65 +211,5 @@ impl<H: Handler> PinnedDrop for Timer<H> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: `timer` is initialised, and nobody has a reference to start it again with.
         unsafe { kernel::bindings::hrtimer_cancel(self.timer.get()) };
-    }
-}
-
-/// A handler that runs again and again in a thread, except while the system is suspended.
-///
-/// # Invariants
-///
-/// `work` is initialised, calls [`Self::call`], and is disabled before `handler` is dropped.
-#[repr(C)]
-#[pin_data(PinnedDrop)]
-pub struct Periodic<H: Handler> {
-    #[pin]
-    work: Opaque<bindings::delayed_work>,
-    period: Jiffies,
-    handler: H,
-}
-
-// SAFETY: A work item belongs to no thread, and `H` is `Send`.
-unsafe impl<H: Handler> Send for Periodic<H> {}
-
-// SAFETY: A shared reference gives access to nothing.
-unsafe impl<H: Handler> Sync for Periodic<H> {}
-
-impl<H: Handler> Periodic<H> {
-    /// Starts one, with its first run a `period` from now.
-    pub fn start(period: Jiffies, handler: H) -> impl PinInit<Self> {
-        pin_init!(Self {
-            // SAFETY: `slot` is valid for writes, and pinned.
-            work <- Opaque::ffi_init(|slot| unsafe {
-                bindings::init_delayed_work(slot, Some(Self::call))
-            }),
-            period,
-            handler,
-        })
-        .pin_chain(|this| {
-            // SAFETY: All fields are initialised by now.
-            unsafe { bindings::queue_freezable_work(this.work.get(), this.period) };
-            Ok(())
-        })
-    }
-
-    /// # Safety
-    ///
-    /// `work` must be the first field of the first field of a `Self`.
-    unsafe extern "C" fn call(work: *mut bindings::work_struct) {
-        // SAFETY: By the type invariant all fields outlive every call.
-        let this = unsafe { &*work.cast::<Self>() };
-        this.handler.run();
-        // SAFETY: `work` is initialised. Once it is disabled, this does nothing.
-        unsafe { bindings::queue_freezable_work(this.work.get(), this.period) };
-    }
-}
-
-static_assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0);
-
-#[pinned_drop]
-impl<H: Handler> PinnedDrop for Periodic<H> {
-    fn drop(self: Pin<&mut Self>) {
-        // SAFETY: `work` is initialised by the type invariant.
-        unsafe { bindings::disable_delayed_work_sync(self.work.get()) };
     }
 }

@@ -110,14 +110,3 @@ void rdma_helper_queue_work(struct workqueue_struct *wq,
 {
 	queue_work(wq, work);
 }
-
-void rdma_helper_init_delayed_work(struct delayed_work *work, work_func_t func)
-{
-	INIT_DELAYED_WORK(work, func);
-}
-
-void rdma_helper_queue_freezable_work(struct delayed_work *work,
-				      unsigned long delay)
-{
-	queue_delayed_work(system_freezable_wq, work, delay);
-}

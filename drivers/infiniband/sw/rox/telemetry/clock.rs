@@ -7,6 +7,7 @@ use core::ops::RangeInclusive;
 use kernel::prelude::*;
 use rdma::time::{
     self,
+    Slew,
     Snapshot, //
 };
 
@@ -70,21 +71,13 @@ impl ClockSettings {
     }
 }
 
-/// How far the system's clock advanced while `CLOCK_MONOTONIC_RAW` did. The default is as far.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Slew {
-    pub(super) system_ns: u64,
-    pub(super) raw_ns: u64,
-}
-
-impl Slew {
-    fn scale(self, mult: u32) -> u32 {
-        (self.system_ns.checked_mul(mult.into()))
-            .and_then(|product| product.checked_add(self.raw_ns / 2))
-            .and_then(|product| product.checked_div(self.raw_ns))
-            .and_then(|scaled| scaled.try_into().ok())
-            .unwrap_or(mult)
-    }
+/// Returns the length of a tick in the system's clock, given that in `CLOCK_MONOTONIC_RAW`.
+fn slewed(mult: u32, slew: Slew) -> u32 {
+    let raw = u64::from(slew.raw);
+    let product = u64::from(mult).wrapping_mul(slew.system.into());
+    (product.wrapping_add(raw / 2).checked_div(raw))
+        .and_then(|scaled| scaled.try_into().ok())
+        .unwrap_or(mult)
 }
 
 /// A clock that has been started.
@@ -135,7 +128,7 @@ impl CoreClock {
             info: abi::ib_uverbs_clock_info {
                 nsec: now.ns.saturating_sub(since_tick_ns),
                 cycles,
-                mult: slew.scale(mult),
+                mult: slewed(mult, slew),
                 shift,
                 mask: settings.mask(),
                 overflow_period: (settings.wrap_ms() / 2).saturating_mul(NS_PER_MS),
@@ -188,10 +181,10 @@ mod tests {
     #[test]
     fn ticks_are_longer_while_the_system_clock_runs_fast() {
         let slew = Slew {
-            system_ns: 825_000_000,
-            raw_ns: 750_000_000,
+            system: 825_000_000,
+            raw: 750_000_000,
         };
-        assert_eq!(slew.scale(65_536_000), 72_089_600);
+        assert_eq!(slewed(65_536_000, slew), 72_089_600);
     }
 
     #[test]

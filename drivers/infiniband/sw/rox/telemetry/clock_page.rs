@@ -2,17 +2,13 @@
 
 //! The page from which a process computes the core clock and converts it to wall-clock time.
 
-use super::{
-    clock::Slew,
-    CoreClock, //
-};
+use super::CoreClock;
 use crate::abi;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
         atomic::{
-            Atomic,
             Relaxed,
             Release, //
         },
@@ -30,23 +26,22 @@ use kernel::{
 };
 use rdma::{
     bh,
-    deferred::{
-        Handler,
-        Periodic, //
-    },
     shared::SharedMemory,
-    time::Snapshot, //
+    time::{
+        Follow,
+        Follower,
+        Slew,
+        Snapshot, //
+    },
 };
 
-/// Short enough to follow a clock step within a second, and a change of NTP's slew to within 1 ms.
-const REFRESH_MS: Msecs = 750;
+/// Over a second, to spare an idle machine, and well under half of the shortest wrap.
+const REFRESH_MS: Msecs = 1250;
 
 /// The page's only writer. When it is dropped, the page says that the device has gone.
 struct Writer {
     page: Arc<SharedMemory>,
     clock: CoreClock,
-    /// `CLOCK_MONOTONIC` and `CLOCK_MONOTONIC_RAW` at the last refresh.
-    last_ns: (Atomic<u64>, Atomic<u64>),
 }
 
 impl Writer {
@@ -67,14 +62,8 @@ impl Writer {
     }
 }
 
-impl Handler for Writer {
-    fn run(&self) {
-        let now = Snapshot::monotonic();
-        let since = |last: &Atomic<u64>, now: u64| now.wrapping_sub(last.xchg(now, Relaxed));
-        let slew = Slew {
-            system_ns: since(&self.last_ns.0, now.ns),
-            raw_ns: since(&self.last_ns.1, now.raw_ns),
-        };
+impl Follow for Writer {
+    fn follow(&self, slew: Slew) {
         self.publish(&self.clock.page(Snapshot::real(), slew));
     }
 }
@@ -91,7 +80,7 @@ impl Drop for Writer {
 struct Open {
     page: Arc<SharedMemory>,
     users: usize,
-    _refresh: Pin<KBox<Periodic<Writer>>>,
+    _refresh: Pin<KBox<Follower<Writer>>>,
 }
 
 /// A device's page, which exists while it has contexts, so that an unused device never wakes up.
@@ -118,14 +107,12 @@ impl ClockPage {
         }
 
         let page = SharedMemory::new(size_of::<abi::rox_clock_page>())?;
-        let now = Snapshot::monotonic();
         let writer = Writer {
             page: page.clone(),
             clock,
-            last_ns: (Atomic::new(now.ns), Atomic::new(now.raw_ns)),
         };
         writer.publish(&clock.page(Snapshot::real(), Slew::default()));
-        let refresh = Periodic::start(msecs_to_jiffies(REFRESH_MS), writer);
+        let refresh = Follower::start(msecs_to_jiffies(REFRESH_MS), writer);
         *open = Some(Open {
             page: page.clone(),
             users: 1,

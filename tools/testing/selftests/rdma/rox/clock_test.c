@@ -208,6 +208,8 @@ FIXTURE(page) {
 	struct roxdv_device_attr attr;
 	/* By how much the test has stepped the system's clock. */
 	long step;
+	/* The length of the system's tick, if the test has changed it. */
+	long tick;
 };
 
 FIXTURE_SETUP(page)
@@ -225,8 +227,17 @@ static void step_clock(FIXTURE_DATA(page) * self, long seconds)
 	self->step += seconds;
 }
 
+static void set_tick(long microseconds)
+{
+	struct timex rate = { .modes = ADJ_TICK, .tick = microseconds };
+
+	REQUIRE(adjtimex(&rate) >= 0);
+}
+
 FIXTURE_TEARDOWN_PARENT(page)
 {
+	if (self->tick)
+		set_tick(self->tick);
 	if (self->step)
 		step_clock(self, -self->step);
 	devices_remove();
@@ -257,6 +268,22 @@ TEST_F(page, follows_a_clock_step)
 		/* The ticks themselves take no notice. */
 		EXPECT_TRUE(ticks_between(before, posted.ticks,
 					  ticks_at(&page, now_ns(CLOCK_MONOTONIC_RAW)), ~0ULL));
+	}
+}
+
+/* At 5%, a page that waited for its next refresh would be out within 20 ms. */
+TEST_F(page, follows_a_change_of_rate)
+{
+	struct timex before = {};
+
+	ASSERT_LE(0, adjtimex(&before));
+	self->tick = before.tick;
+	set_tick(before.tick * 105 / 100);
+
+	for (int i = 0; i < 60; i++) {
+		usleep(10000);
+		if (i >= 20)
+			ASSERT_LE(wall_error(self->port), WALL_TOLERANCE_NS);
 	}
 }
 
