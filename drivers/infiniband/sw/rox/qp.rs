@@ -15,6 +15,7 @@
 
 mod create;
 mod direct;
+mod doorbell;
 mod half;
 mod modify;
 mod receive;
@@ -258,7 +259,8 @@ impl Qp {
         if self.state() == State::Error {
             self.run_receive(bh, None);
         }
-        self.run_send(bh, None);
+        self.send
+            .run_unless(self, bh, |sender| sender.postpone(self));
     }
 
     /// Does the work that others left while [`Half::lock`] kept them out.

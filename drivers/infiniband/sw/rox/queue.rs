@@ -188,6 +188,12 @@ impl<H: Header> Window<H> {
         self.completed
     }
 
+    /// Returns the index of the next request to be fetched.
+    #[inline]
+    pub(crate) fn fetched(&self) -> u32 {
+        self.fetched
+    }
+
     /// Returns a request that has been fetched.
     #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&Entry<H>> {
@@ -270,6 +276,13 @@ impl<H: Header> Window<H> {
                 starved && queue.has(self.fetched)
             }
             _ => false,
+        }
+    }
+
+    /// Lets the process post without ringing the doorbell, since a run is certain to follow.
+    pub(crate) fn promise_run(&mut self, posted: &Posted<H>) {
+        if let (Posted::User(queue), true) = (posted, core::mem::take(&mut self.wants_doorbell)) {
+            queue.ask_for_doorbell(false);
         }
     }
 

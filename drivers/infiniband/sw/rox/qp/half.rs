@@ -187,10 +187,27 @@ impl<T: Job> Half<T> {
         true
     }
 
+    /// Is like [`Self::run`] with no packets, unless `postpone` arranges for a later run.
+    #[inline]
+    pub(super) fn run_unless(
+        &self,
+        qp: &Qp,
+        bh: &BhDisabled,
+        postpone: impl FnOnce(&mut T) -> bool,
+    ) {
+        let Some(mut claim) = self.claim_or_leave_note() else {
+            return;
+        };
+        if !postpone(&mut claim) {
+            self.work(qp, bh, Some(claim), false);
+        } else if self.release(claim) {
+            self.work(qp, bh, None, false);
+        }
+    }
+
     /// Runs the half, or leaves the work to whoever is running it.
     #[inline]
     pub(super) fn run(&self, qp: &Qp, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
-        let mut budget = Budget::FULL;
         let mut claim = None;
         let mut stalled = false;
         if let Some(arrival) = arrival {
@@ -202,7 +219,18 @@ impl<T: Job> Half<T> {
                 _ => self.enqueue(qp, arrival),
             }
         }
+        self.work(qp, bh, claim, stalled);
+    }
 
+    /// Works until nothing is left or the budget is spent. If `stalled`, no packets are tried at first.
+    fn work<'a>(
+        &'a self,
+        qp: &Qp,
+        bh: &BhDisabled,
+        mut claim: Option<SpinLockGuard<'a, T>>,
+        mut stalled: bool,
+    ) {
+        let mut budget = Budget::FULL;
         while let Some(mut job) = claim.take().or_else(|| self.claim_or_leave_note()) {
             let mut unfinished = false;
             while !stalled && !unfinished {

@@ -9,6 +9,7 @@ pub(super) use self::queue::Queue;
 
 use self::run::Run;
 use super::{
+    doorbell::Moderator,
     half::{
         Arrival,
         Budget,
@@ -40,6 +41,7 @@ use rdma::{
         State,
         Type, //
     },
+    time, //
 };
 use roce::{
     requester::{
@@ -104,6 +106,7 @@ pub(crate) struct Sender {
     pub(super) notify_drained: bool,
     /// The peer, on the same device, has responses for us to fetch.
     pub(super) fetching: bool,
+    moderator: Moderator,
     /// When the QP's timer was last set for.
     timer_ns: u64,
     /// The oldest request then, and the least wait for as long as it stays so.
@@ -119,6 +122,7 @@ impl Sender {
             qkey: 0,
             notify_drained: false,
             fetching: false,
+            moderator: Moderator::new(),
             timer_ns: 0,
             backoff: (0, 0),
         }
@@ -136,6 +140,22 @@ impl Sender {
     fn split<'a>(&'a mut self, qp: &'a Qp) -> (&'a mut Requester, Queue<'a, ()>) {
         let queue = Queue::new(qp, &self.wire, &mut self.window);
         (&mut self.requester, queue)
+    }
+
+    /// Takes a doorbell, and returns whether it has arranged to answer that later.
+    #[inline]
+    pub(super) fn postpone(&mut self, qp: &Qp) -> bool {
+        let mut now_ns = 0;
+        let clock = || {
+            now_ns = time::monotonic_ns();
+            now_ns
+        };
+        let Some(answer_ns) = self.moderator.ring(self.window.fetched(), clock) else {
+            return false;
+        };
+        self.window.promise_run(&qp.sq);
+        self.wake_by(qp, answer_ns, now_ns);
+        true
     }
 
     /// Sends what it can, and returns whether it must be run again.
