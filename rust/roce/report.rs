@@ -77,6 +77,8 @@ pub enum Event {
     RnrNak,
     /// `local_ack_timeout_err`: time-outs within the retry limit.
     AckTimeout,
+    /// `roce_adp_retrans`: packets sent again before the time-out, on a link that has had losses.
+    Probe,
     /// `rx_drop_unexpected_ack`: answers that were stale, repeated or for nothing sent.
     UnexpectedAck,
     /// `resp_remote_access_errors`: requests that the responder denied access.

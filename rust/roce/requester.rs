@@ -14,6 +14,7 @@
 //! Only `flush` completes a request in error, so whoever polls one finds the QP in that state.
 
 mod answers;
+mod losses;
 mod request;
 mod timer;
 
@@ -32,7 +33,10 @@ pub use self::{
     }, //
 };
 
-use self::timer::Timer;
+use self::{
+    losses::Losses,
+    timer::Timer, //
+};
 use crate::{
     AckTimeout,
     Burst,
@@ -63,7 +67,7 @@ pub trait SendQueue {
     /// Reads the clock. Only [`Requester::poll_timer`] asks, and only while a timer is needed.
     fn now(&mut self) -> u64;
 
-    /// Tells what this host has done with the packets in flight. Asked only at a time-out.
+    /// Tells what this host has done with the packets in flight. Asked only when an answer is late.
     fn egress(&mut self) -> Egress;
 }
 
@@ -161,6 +165,7 @@ pub struct Requester {
     /// The first request that cannot be sent. The QP fails when it becomes the oldest.
     fault: Option<(u32, Status)>,
     timer: Timer,
+    losses: Losses,
     retries_left: u8,
     rnr_retries_left: u8,
     /// A loss at `acked` has been acted on, so further signs of it are stale.
@@ -205,6 +210,7 @@ impl Requester {
             draining: false,
             fault: None,
             timer: Timer::Stopped,
+            losses: Losses::new(config.window),
             retries_left: config.retry_count,
             rnr_retries_left: config.rnr_retry,
             went_back: false,
@@ -271,7 +277,11 @@ impl Requester {
     /// bad request may fail the requester.
     #[inline]
     pub fn peek(&mut self, queue: &mut impl SendQueue, limit: u32) -> Option<Transmit> {
-        let window = if self.probing { 1 } else { self.config.window };
+        let window = if self.probing {
+            1
+        } else {
+            self.losses.window()
+        };
         let in_flight = self.next.psn.since(self.acked.psn);
         let room = window.saturating_sub(in_flight);
         self.local_due = false;

@@ -267,6 +267,7 @@ impl Requester {
             self.asked = self.acked.psn;
         }
         self.timer = Timer::Stopped;
+        self.losses.acknowledged(packets);
         self.retries_left = self.config.retry_count;
         self.rnr_retries_left = self.config.rnr_retry;
         self.went_back = false;

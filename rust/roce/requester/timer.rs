@@ -69,6 +69,7 @@ impl Requester {
         };
         self.retries_left = left;
         queue.count(cause, 1);
+        self.losses.lost();
         self.go_back(Timer::Stopped);
     }
 
@@ -91,12 +92,13 @@ impl Requester {
     /// Starts the timer or handles its expiry. Call this at the end of every run.
     ///
     /// The timer runs during an RNR wait, and while an acknowledgement has been asked for and has
-    /// not come. At any other time this reads no clock.
+    /// not come. At any other time this reads no clock, but once to time a wait after a loss.
     #[inline]
     pub fn poll_timer(&mut self, queue: &mut impl SendQueue) -> Wake {
         if self.state != State::Running {
             return Wake::Never;
         }
+        self.losses.end_wait(|| queue.now());
         match (self.timer, self.config.timeout.nanoseconds()) {
             (Timer::RnrStart(wait), _) => {
                 let deadline = queue.now().saturating_add(wait.nanoseconds());
@@ -118,7 +120,7 @@ impl Requester {
         let now = queue.now();
         if let Timer::Ack(deadline) = self.timer {
             if now < deadline {
-                return Wake::At(deadline);
+                return self.probe(queue, now, deadline);
             }
             // A packet that has not left this host says nothing about the peer, and uses no retry.
             match queue.egress() {
@@ -136,6 +138,26 @@ impl Requester {
         }
         let deadline = now.saturating_add(timeout);
         self.timer = Timer::Ack(deadline);
-        Wake::At(deadline)
+        self.losses.begin_wait(now);
+        self.probe(queue, now, deadline)
+    }
+
+    /// Sends the oldest packet again if a probe is due, and returns when the timer next needs a run.
+    #[inline]
+    fn probe(&mut self, queue: &mut impl SendQueue, now: u64, deadline: u64) -> Wake {
+        if self.losses.probe_time().is_some_and(|due| due <= now) {
+            self.losses.back_off(now);
+            if queue.egress() == Egress::Gone {
+                queue.count(Event::Probe, 1);
+                self.probing = true;
+                self.go_back(self.timer);
+                return Wake::Now;
+            }
+        }
+        Wake::At(
+            self.losses
+                .probe_time()
+                .map_or(deadline, |due| due.min(deadline)),
+        )
     }
 }

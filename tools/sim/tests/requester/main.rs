@@ -2,6 +2,7 @@
 
 //! The requester's rules, one at a time.
 
+mod losses;
 mod messages;
 mod ordering;
 mod responses;

@@ -84,6 +84,7 @@ counters! {
     RxDropQkey: rx_drop_qkey in PACKETS,
     RxDropInvalidRequest: rx_drop_invalid_request in PACKETS,
     PageFaults: page_faults in EVENTS,
+    RoceAdpRetrans: roce_adp_retrans in EVENTS,
 }
 
 /// How many counters a set has.
@@ -101,6 +102,7 @@ impl From<Event> for Counter {
             Event::FlushReceived => Self::RxFlushRequests,
             Event::ImpliedNak => Self::ImpliedNakSeqErr,
             Event::InvalidDropped => Self::RxDropInvalidRequest,
+            Event::Probe => Self::RoceAdpRetrans,
             Event::Retransmitted => Self::TxRetransmittedPkts,
             Event::DuplicateRequest => Self::DuplicateRequest,
             Event::OutOfSequence => Self::OutOfSequence,
