@@ -146,5 +146,5 @@ pub(super) unsafe extern "C" fn process_mad<T: Driver>(
         PORT_COUNTERS_EXT => unsafe { *data.cast() = totals().extended() },
         _ => return PASS,
     }
-    PASS | bindings::IB_MAD_RESULT_REPLY as c_int
+    (bindings::IB_MAD_RESULT_SUCCESS | bindings::IB_MAD_RESULT_REPLY) as c_int
 }

@@ -289,6 +289,17 @@ static bool sender_is_done(struct end *from, enum ibv_wr_opcode opcode, __u64 id
 	       (!fills_own_buffer(opcode) || same_field("byte_len", len, from->wc.byte_len));
 }
 
+/* memcmp() can return zero for bytes that change under it. */
+static void await_bytes(const __u8 *expected, const __u8 *seen, size_t len)
+{
+	struct waiter waiter = {};
+
+	for (size_t i = 0; i < len; i++)
+		while (__atomic_load_n(&seen[i], __ATOMIC_ACQUIRE) != expected[i])
+			if (!keep_waiting(&waiter))
+				return;
+}
+
 static bool had_effect(struct end *from, enum ibv_wr_opcode opcode, __u64 id, size_t offset,
 		       __u32 len)
 {
@@ -306,7 +317,7 @@ static bool had_effect(struct end *from, enum ibv_wr_opcode opcode, __u64 id, si
 	}
 	/* Nobody is told when this one has arrived. */
 	if (opcode == IBV_WR_RDMA_WRITE && from->qp->qp_type == IBV_QPT_UC)
-		WAIT_FOR(!memcmp(local, remote, len));
+		await_bytes(local, remote, len);
 	return same_bytes(local, remote, len);
 }
 
