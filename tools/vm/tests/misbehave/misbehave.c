@@ -14,6 +14,7 @@ static int __init misbehave_init(void)
 {
 	WARN_ON(warn);
 
+	/* The slab allocator's caches keep stale pointers to the last few. */
 	while (leaks--) {
 		void *object = kzalloc(64, GFP_KERNEL);
 
