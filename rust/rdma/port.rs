@@ -118,12 +118,13 @@ pub trait Ports {
     /// The data for an entry of a GID table.
     type Gid: Send + 'static;
 
-    /// The size of each port's GID table.
-    const GIDS_PER_PORT: u16;
     /// The longest message in bytes.
     const MAX_MESSAGE_SIZE: u32;
     /// The counters that each port has.
     const PORT_COUNTERS: &'static [CounterName];
+
+    /// Returns the size of each port's GID table.
+    fn gid_table_size(&self) -> u16;
 
     /// Is called when the device has its name, before it has users, and again if it moves to
     /// another namespace. An error removes the device.
@@ -170,7 +171,8 @@ unsafe extern "C" fn query<T: Driver>(
     // SAFETY: The core leaves the zeroed structure to us during the call.
     let attr = unsafe { &mut *attr };
     attr.max_mtu = bindings::IB_MTU_4096;
-    attr.gid_tbl_len = T::GIDS_PER_PORT.into();
+    // SAFETY: The core asks only about a device that is registered or being registered.
+    attr.gid_tbl_len = unsafe { device::data::<T>(device) }.gid_table_size().into();
     attr.pkey_tbl_len = 1;
     attr.max_vl_num = 1;
     attr.max_msg_sz = T::MAX_MESSAGE_SIZE;
@@ -188,15 +190,15 @@ unsafe extern "C" fn query<T: Driver>(
 ///
 /// Must be called by the core, as installed.
 unsafe extern "C" fn immutable<T: Driver>(
-    _device: *mut bindings::ib_device,
+    device: *mut bindings::ib_device,
     _port: u32,
     immutable: *mut bindings::ib_port_immutable,
 ) -> c_int {
-    // SAFETY: The output is valid for writes.
+    // SAFETY: The device is being registered, and the output is valid for writes.
     unsafe {
         immutable.write(bindings::ib_port_immutable {
             pkey_tbl_len: 1,
-            gid_tbl_len: T::GIDS_PER_PORT.into(),
+            gid_tbl_len: device::data::<T>(device).gid_table_size().into(),
             core_cap_flags: bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
             max_mad_size: bindings::IB_MGMT_MAD_SIZE,
         })

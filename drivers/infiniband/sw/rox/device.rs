@@ -259,9 +259,12 @@ pub(crate) struct Gid {
 impl rdma::port::Ports for Rox {
     type Gid = Option<Gid>;
 
-    const GIDS_PER_PORT: u16 = limits::GIDS_PER_PORT;
     const MAX_MESSAGE_SIZE: u32 = roce::MAX_MESSAGE;
     const PORT_COUNTERS: &'static [CounterName] = telemetry::COUNTER_NAMES;
+
+    fn gid_table_size(&self) -> u16 {
+        self.device.common.gids_per_port
+    }
 
     fn enable(&self, name: &CStr) -> Result {
         if self.debugfs.as_ref().is_none() {

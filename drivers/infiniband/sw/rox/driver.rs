@@ -56,6 +56,7 @@ pub(crate) struct Common {
     /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
     pub(crate) paging: Arc<deferred::Queue>,
     pub(crate) pool: Arc<Pool>,
+    pub(crate) gids_per_port: u16,
     pub(crate) counter_table: Arc<SharedMemory>,
 }
 
@@ -72,7 +73,12 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Sets the module's state up, until the result is dropped.
-    pub(crate) fn start(counter_sets: u16) -> Result<Published<Self>> {
+    pub(crate) fn start(counter_sets: u16, gids_per_port: u16) -> Result<Published<Self>> {
+        if !limits::GIDS_PER_PORT.contains(&gids_per_port) {
+            let (least, most) = limits::GIDS_PER_PORT.into_inner();
+            pr_err!("gids_per_port must be from {least} to {most}\n");
+            return Err(EINVAL);
+        }
         let common = Common {
             qps: Table::new(limits::QP_NUMBERS)?,
             addresses: Addresses::new()?,
@@ -80,6 +86,7 @@ impl Driver {
             workqueue: deferred::Queue::new(c"rox")?,
             paging: deferred::Queue::outside_reclaim(c"rox_paging")?,
             pool: Pool::new(counter_sets)?,
+            gids_per_port,
             counter_table: telemetry::counter_table()?,
         };
         let common = Arc::new(common, GFP_KERNEL)?;

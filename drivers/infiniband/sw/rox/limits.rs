@@ -6,8 +6,8 @@ use core::ops::RangeInclusive;
 
 /// Ports of one device.
 pub(crate) const PORTS: usize = 8;
-/// Entries in a port's GID table.
-pub(crate) const GIDS_PER_PORT: u16 = 1024;
+/// The sizes that a port's GID table can have.
+pub(crate) const GIDS_PER_PORT: RangeInclusive<u16> = 4..=1024;
 
 /// The numbers of QPs, which all devices share. 0 and 1 are special, and all ones is multicast.
 pub(crate) const QP_NUMBERS: RangeInclusive<u32> = 2..=0xff_fffe;

@@ -50,6 +50,10 @@ module! {
             default: 64,
             description: "Counter sets in the pool that ports allocate from (default: 64)",
         },
+        gids_per_port: u16 {
+            default: 1024,
+            description: "Entries in each port's GID table, from 4 to 1024 (default: 1024)",
+        },
     },
 }
 
@@ -66,7 +70,7 @@ struct Module {
 impl kernel::InPlaceModule for Module {
     fn init(_module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            _driver: driver::Driver::start(module_parameters::counter_sets.value())?,
+            _driver: driver::Driver::start(module_parameters::counter_sets.value(), module_parameters::gids_per_port.value())?,
             _link <- link::Registration::new::<driver::Driver>(),
             _configfs <- config::configfs::subsystem(),
         })
