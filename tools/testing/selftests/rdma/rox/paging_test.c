@@ -9,6 +9,7 @@
 
 #define SIZE MIB
 #define PAIR_OPTIONS OPTIONS(.size = SIZE, .min_rnr_timer = 10)
+#include "lib/operations.h"
 #include "lib/pair_fixture.h"
 
 #define PAGE ((size_t)getpagesize())
@@ -158,7 +159,7 @@ TEST_F(pair, a_fault_loses_no_unreliable_message)
 	request_init(&req, a, IBV_WR_SEND, 2, SIZE / 2, MTU);
 	req.wr.wr.ud.ah = ibv_create_ah(self->port_a->pd, &path.ah_attr);
 	req.wr.wr.ud.remote_qpn = b->qp->qp_num;
-	req.wr.wr.ud.remote_qkey = 0;
+	req.wr.wr.ud.remote_qkey = END_QKEY;
 	ASSERT_EQ(0, submit(a, &req));
 	EXPECT_TRUE(succeeds(a, 2));
 	EXPECT_TRUE(succeeds(b, 2));
