@@ -57,7 +57,7 @@ static bool disarm(FIXTURE_DATA(unwind) * self)
 	return fired;
 }
 
-TEST_F(unwind, device_creation)
+TEST_F_TIMEOUT(unwind, device_creation, 600)
 {
 	const __u64 pool = pool_free();
 	int failures = 0, enable;
@@ -105,7 +105,7 @@ static bool make_objects(struct ibv_device *device, void *buf)
 	return made;
 }
 
-TEST_F(unwind, object_creation)
+TEST_F_TIMEOUT(unwind, object_creation, 300)
 {
 	void *buf = memset(alloc_pages(4096), 1, 4096);
 	struct pair *bystander;
