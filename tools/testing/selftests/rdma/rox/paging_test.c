@@ -142,6 +142,8 @@ TEST_F(pair, a_fault_loses_no_unreliable_message)
 	struct ibv_qp_attr path = qp_attr(self->a, &self->port_b->gid, 0);
 	const size_t start = PAGE - MTU / 2, header = sizeof(struct ibv_grh);
 	struct end *a = self->a, *b = self->b;
+	struct ibv_sge sge;
+	struct ibv_recv_wr receive = { .wr_id = 2, .sg_list = &sge, .num_sge = 1 }, *bad;
 	struct request req;
 
 	page_both(self->pair);
@@ -155,7 +157,9 @@ TEST_F(pair, a_fault_loses_no_unreliable_message)
 
 	make_unreliable(self->pair, IBV_QPT_UD);
 	discard(b->buf, SIZE);
-	ASSERT_EQ(0, post_recv(b, 2, start, header + MTU));
+	/* post_recv() would put the network header outside the region. */
+	sge = sge_at(b, start, header + MTU);
+	ASSERT_EQ(0, ibv_post_recv(b->qp, &receive, &bad));
 	request_init(&req, a, IBV_WR_SEND, 2, SIZE / 2, MTU);
 	req.wr.wr.ud.ah = ibv_create_ah(self->port_a->pd, &path.ah_attr);
 	req.wr.wr.ud.remote_qpn = b->qp->qp_num;
