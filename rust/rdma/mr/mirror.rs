@@ -42,7 +42,10 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    types::Opaque,
+    types::{
+        Opaque,
+        ScopeGuard, //
+    },
 };
 
 /// The pages of one walk of the process's page tables.
@@ -130,9 +133,10 @@ impl Shared {
 
         // SAFETY: The notifier is inserted, and so holds its `mm`.
         let previous = unsafe { bindings::mirror_charge_begin(notifier) };
-        // SAFETY: Undoes that, in the same task.
-        let _charging =
-            kernel::types::ScopeGuard::new(|| unsafe { bindings::mirror_charge_end(previous) });
+        let _charging = ScopeGuard::new(|| {
+            // SAFETY: Undoes that, in the same task.
+            unsafe { bindings::mirror_charge_end(previous) }
+        });
 
         'attempt: for _ in 0..ATTEMPTS {
             let mut sequence = 0;

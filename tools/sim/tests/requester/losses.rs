@@ -31,7 +31,11 @@ fn each_loss_halves_the_window_down_to_sixteen() {
         qp.answer(SEQUENCE, lost);
         let sent = qp.send();
         // A burst is not cut short while an ACK is due.
-        let whole_bursts = if window > 64 { window - lost } else { window.min(64 - lost) };
+        let whole_bursts = if window > 64 {
+            window - lost
+        } else {
+            window.min(64 - lost)
+        };
         assert_eq!((sent[0].0, packets(&sent)), (lost, whole_bursts));
     }
 }
@@ -55,7 +59,10 @@ fn a_probe_finds_a_lost_tail_without_a_time_out() {
     assert_eq!(qp.queue.now, ROUND_TRIP + PROBE);
     qp.answer(ACK, 4);
     assert_eq!(qp.send(), [(5, 1, true)]);
-    assert_eq!((qp.count(Event::Probe), qp.count(Event::AckTimeout)), (1, 0));
+    assert_eq!(
+        (qp.count(Event::Probe), qp.count(Event::AckTimeout)),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -66,7 +73,10 @@ fn probes_back_off_and_do_not_move_the_time_out() {
         assert_eq!(qp.expire(), [(4, 1, true)]);
         assert_eq!(qp.queue.now, ROUND_TRIP + wait);
     }
-    assert_eq!((qp.count(Event::Probe), qp.count(Event::AckTimeout)), (4, 1));
+    assert_eq!(
+        (qp.count(Event::Probe), qp.count(Event::AckTimeout)),
+        (4, 1)
+    );
 }
 
 #[test]
