@@ -137,7 +137,8 @@ TEST_F(vlan, slow_link_loses_nothing)
 	run_tc("qdisc add dev %s root tbf rate 4mbit burst 4k limit 512k", host_a.netdev);
 	ASSERT_TRUE(floods(&self->pair->a));
 	EXPECT_TRUE(counts(self->b, ROX_COUNTER_OUT_OF_BUFFER, FLOOD));
-	EXPECT_EQ(FLOOD, capture_close(fd).datagrams);
+	/* Two may share a batch, so count bytes: each has a BTH, a DETH and an ICRC. */
+	EXPECT_EQ(FLOOD * (12 + 8 + MTU + 4), capture_close(fd).bytes);
 }
 
 TEST_F(vlan, dead_neighbour_stalls_nothing)
