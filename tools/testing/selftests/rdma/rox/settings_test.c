@@ -338,14 +338,15 @@ TEST_F(settings, link_needs_the_udp_port_of_both_families)
 
 TEST(gid_table_has_the_size_that_the_parameter_gives)
 {
-	module_reload("gids_per_port=4");
+	/* Of two values the first counts, so modprobe must not add one of its own. */
+	module_reload("-C /dev/null gids_per_port=4");
 	ASSERT_EQ(0, link_add(DEVICE_A, "rox", host_a.netdev));
 	EXPECT_TRUE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/3"));
 	EXPECT_FALSE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/4"));
 
 	ASSERT_EQ(0, syscall(SYS_delete_module, "rdma_rox", O_NONBLOCK));
-	EXPECT_NE(0, run("modprobe -q rdma_rox gids_per_port=3"));
-	EXPECT_NE(0, run("modprobe -q rdma_rox gids_per_port=1025"));
+	EXPECT_NE(0, run("modprobe -qC /dev/null rdma_rox gids_per_port=3"));
+	EXPECT_NE(0, run("modprobe -qC /dev/null rdma_rox gids_per_port=1025"));
 	module_reload("");
 }
 
