@@ -10,7 +10,8 @@ module_param(warn, bool, 0);
 static unsigned int leaks;
 module_param(leaks, uint, 0);
 
-static int __init misbehave_init(void)
+/* Not __init, so that a leak's backtrace can still name it. */
+static int misbehave_init(void)
 {
 	WARN_ON(warn);
 
