@@ -127,7 +127,7 @@ check "run: the guest has our modules and rdma-core" contents
 check "run: time-out" expect 124 "*timed out after 5 seconds" run --timeout 5 -- sleep 1000
 check "run: panic" expect 125 "*reported:*Kernel panic*" run -- sh -c 'echo c >/proc/sysrq-trigger'
 check "run: kernel warning" misbehave normal warn=1 "*misbehave_init*reported:*WARNING:*"
-check "run: memory leak" misbehave debug leaks=500 "*misbehave_init*reported:*memory leaks*"
+check "run: memory leak" misbehave debug leaks=500 "*init_module*misbehave*reported:*memory leaks*"
 check "run: a missing share" expect 2 "*is not a directory" run --share "$work/none" -- true
 check "run: a share in the cache" expect 2 "*is in the cache*" run --share "$CACHE" -- true
 check "run: a bad time-out" expect 2 "*not a number of seconds" run --timeout soon -- true
