@@ -385,6 +385,12 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         (!uses_receive).then_some(event)
     }
 
+    /// Tells whether [`Responder::peek`] has a response to offer.
+    #[inline]
+    pub fn owes_response(&self) -> bool {
+        self.resources.owes()
+    }
+
     /// Returns the next response, of at most `limit` packets, which must not be zero.
     ///
     /// It is offered again until [`Responder::sent`] or [`Responder::fault`] is called.

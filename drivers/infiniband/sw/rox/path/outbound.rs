@@ -303,7 +303,7 @@ impl<'a> Outbound<'a> {
     }
 
     /// Sends all that has been added.
-    pub(crate) fn flush(&mut self) {
+    fn flush(&mut self) {
         let Some(filling) = self.filling.take().filter(|it| it.sizes.segments() != 0) else {
             return;
         };

@@ -7,10 +7,7 @@ use super::{
     is_multicast,
     Ends, //
 };
-use crate::{
-    device::Port,
-    qp::Qp, //
-};
+use crate::qp::Qp;
 use core::net::{
     IpAddr,
     Ipv6Addr, //
@@ -163,7 +160,7 @@ impl Connection {
     }
 
     /// Opens one for a UD or GSI QP. Each datagram has its own route, so any port will do.
-    pub(crate) fn for_datagrams(_qp: &Qp, _port: &Port) -> Result<Arc<Self>> {
+    pub(crate) fn for_datagrams() -> Result<Arc<Self>> {
         let connection = Self {
             peer: None,
             datagrams: Some(Charge::new()?),

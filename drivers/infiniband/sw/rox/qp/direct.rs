@@ -90,8 +90,8 @@ impl Borrowed<'_> {
     }
 
     #[inline]
-    pub(super) fn owes_responses(&mut self) -> bool {
-        self.receiver.responder.peek(1).is_some()
+    pub(super) fn owes_responses(&self) -> bool {
+        self.receiver.responder.owes_response()
     }
 
     /// Has the peer execute a burst that `wire` sends.

@@ -187,7 +187,6 @@ impl Control {
     fn connect(
         &self,
         qp: &Qp,
-        port: &Port,
         new: &Attributes,
         changes: &Changes<'_>,
     ) -> Result<Option<Arc<Connection>>> {
@@ -195,7 +194,7 @@ impl Control {
             _ if new.state == State::Reset => Ok(None),
             (Some(gid), _) => Connection::open(qp, new, gid).map(Some),
             (None, None) if new.state == State::Rtr && qp.service() == Service::Ud => {
-                Connection::for_datagrams(qp, port).map(Some)
+                Connection::for_datagrams().map(Some)
             }
             // In SQD a connection can move to another port, but only to an address of that port.
             (None, Some(_)) if new.port != self.attributes.port => Err(EINVAL),
@@ -211,7 +210,7 @@ impl Control {
             new = Self::new(new.port).attributes;
         }
         let plan = Plan::new(qp, &self.attributes, &new)?;
-        let connection = self.connect(qp, plan.port, &new, changes)?;
+        let connection = self.connect(qp, &new, changes)?;
         if (self.attributes.state, new.state) == (State::Sqe, State::Rts) {
             finish_flushing(qp);
         }

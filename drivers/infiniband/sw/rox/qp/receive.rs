@@ -127,8 +127,8 @@ pub(super) struct Answers<'a> {
 
 impl Answers<'_> {
     #[inline]
-    pub(super) fn are_owed(&mut self) -> bool {
-        self.responder.peek(1).is_some()
+    pub(super) fn are_owed(&self) -> bool {
+        self.responder.owes_response()
     }
 
     /// Has `send` send the next response. Returns false if the rest must wait for the pager.
@@ -306,7 +306,7 @@ impl Receiver {
     #[inline]
     fn overtakes_read(&mut self, burst: &Burst) -> bool {
         let is_read = burst.operation == Operation::Read;
-        self.reading = is_read || (self.reading && self.responder.peek(1).is_some());
+        self.reading = is_read || (self.reading && self.responder.owes_response());
         self.reading && !is_read && burst.psn == self.responder.expected_psn()
     }
 
@@ -381,7 +381,7 @@ impl Job for Receiver {
             (halt.fault == Fault::Later).then(|| payload.packet_start())
         });
         self.is_fetched_from &= self.wire.ends() != Some(ends);
-        self.crowded = stalled.is_some() && self.responder.peek(1).is_some();
+        self.crowded = stalled.is_some() && self.responder.owes_response();
         stalled
     }
 
