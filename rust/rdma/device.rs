@@ -16,6 +16,7 @@ pub use verbs::{
 use self::identity::Identity;
 use crate::{
     bindings,
+    mr::FastKeys,
     net::NetDevice, //
 };
 use kernel::{
@@ -39,6 +40,7 @@ struct Raw<T> {
     raw: Opaque<bindings::ib_device>,
     data: T,
     identity: Identity,
+    fast_keys: Arc<FastKeys>,
 }
 
 /// Returns a device's data.
@@ -49,6 +51,18 @@ struct Raw<T> {
 pub(crate) unsafe fn data<'a, T: Driver>(device: *mut bindings::ib_device) -> &'a T {
     // SAFETY: The data is initialised from before registration until `dealloc_driver`.
     unsafe { &(*device.cast::<Raw<T>>()).data }
+}
+
+/// Returns the keys of a device's fast regions.
+///
+/// # Safety
+///
+/// As for [`data`].
+pub(crate) unsafe fn fast_keys<'a, T: Driver>(
+    device: *mut bindings::ib_device,
+) -> &'a Arc<FastKeys> {
+    // SAFETY: They are initialised for as long as the data is.
+    unsafe { &(*device.cast::<Raw<T>>()).fast_keys }
 }
 
 /// Returns the `struct device` whose reference count keeps the memory of `device`.
@@ -104,6 +118,7 @@ impl Device {
         ops.device_group = unsafe { bindings::soft_device_group() };
         let net = first.namespace()?;
         let identity = Identity::new(guids, T::DESCRIPTION, first)?;
+        let fast_keys = FastKeys::new()?;
 
         // SAFETY: The size covers an `ib_device`, and we hold a reference to the namespace.
         let raw = unsafe { bindings::_ib_alloc_device(size_of::<Raw<T>>(), net.as_raw()) };
@@ -115,6 +130,7 @@ impl Device {
         unsafe {
             identity.assign(raw);
             (&raw mut (*raw.cast::<Raw<T>>()).identity).write(identity);
+            (&raw mut (*raw.cast::<Raw<T>>()).fast_keys).write(fast_keys);
             (&raw mut (*raw.cast::<Raw<T>>()).data).write(data);
             bindings::ib_set_device_ops(raw, &*ops);
             describe::<T>(raw, ports);
@@ -221,5 +237,6 @@ unsafe extern "C" fn dealloc<T: Driver>(device: *mut bindings::ib_device) {
     unsafe {
         (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).identity).drop_in_place();
+        (&raw mut (*device.cast::<Raw<T>>()).fast_keys).drop_in_place();
     }
 }

@@ -4,12 +4,16 @@
 
 mod blocks;
 mod fast;
+mod fast_keys;
 pub mod lease;
 #[cfg_attr(not(CONFIG_INFINIBAND_ON_DEMAND_PAGING), path = "mr/no_mirror.rs")]
 mod mirror;
 mod window;
 
-pub(crate) use self::blocks::Extent;
+pub(crate) use self::{
+    blocks::Extent,
+    fast_keys::FastKeys, //
+};
 pub use self::{
     fast::{
         FastRegion,
@@ -26,6 +30,7 @@ pub use self::{
     },
 };
 
+use self::fast_keys::TakenKey;
 use crate::{
     bindings,
     device::{
@@ -196,6 +201,8 @@ pub trait MemoryRegion<T: Driver>: Sized + Send + Sync {
     fn dma(device: &T, pd: &T::Pd, access: Access) -> Result<Self>;
 
     /// Makes a region that a kernel user will register with work requests.
+    ///
+    /// The verb fails unless the upper 24 bits of its key differ from every other such region's.
     fn fast(device: &T, pd: &T::Pd, region: FastRegion) -> Result<Self>;
 
     /// Returns the key, which serves as both lkey and rkey.
@@ -214,7 +221,8 @@ pub trait MemoryRegion<T: Driver>: Sized + Send + Sync {
 #[repr(C)]
 struct Head {
     raw: Opaque<bindings::ib_mr>,
-    fast: Option<FastRegion>,
+    /// Before the driver's data, which may hand the key out again as soon as it is dropped.
+    fast: Option<(FastRegion, TakenKey)>,
 }
 
 /// Unlike other objects, a region is allocated by its driver.
@@ -276,18 +284,17 @@ unsafe fn domain<'a, T: Driver>(pd: *mut bindings::ib_pd) -> (&'a T, &'a T::Pd) 
 
 /// Runs `create`, and returns the region or an error pointer.
 fn to_pointer<D>(create: impl FnOnce() -> Result<Raw<D>>) -> *mut bindings::ib_mr {
-    let region = create().and_then(|region| Ok(KBox::new(region, GFP_KERNEL_ACCOUNT)?));
+    // Allocated first, so that a region that has been made always reaches `deregister`.
+    let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT).map_err(Error::from);
+    let region = room.and_then(|room| Ok(KBox::write(room, create()?)));
     region.map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
 }
 
 impl<D> Raw<D> {
-    fn new<T: Driver>(data: D, request: Request, fast: Option<FastRegion>) -> Self
-    where
-        D: MemoryRegion<T>,
-    {
+    fn new(key: u32, data: D, request: Request, fast: Option<(FastRegion, TakenKey)>) -> Self {
         let raw = Opaque::new(bindings::ib_mr {
-            lkey: data.key(),
-            rkey: data.key(),
+            lkey: key,
+            rkey: key,
             // The core sets these for only one of its two ways to register.
             iova: request.iova,
             length: request.length,
@@ -335,7 +342,7 @@ unsafe extern "C" fn register<T: Driver>(
         // SAFETY: As above.
         let (device, pd) = unsafe { domain::<T>(pd) };
         let data = T::Mr::register(device, pd, &memory)?;
-        Ok(Raw::new(data, request, None))
+        Ok(Raw::new(data.key(), data, request, None))
     })
 }
 
@@ -392,7 +399,7 @@ unsafe extern "C" fn dma<T: Driver>(
         // SAFETY: The core keeps the protection domain live during the call.
         let (device, pd) = unsafe { domain::<T>(pd) };
         let data = T::Mr::dma(device, pd, Access(access as u32))?;
-        Ok(Raw::new(data, Request::default(), None))
+        Ok(Raw::new(data.key(), data, Request::default(), None))
     })
 }
 
@@ -400,7 +407,7 @@ unsafe extern "C" fn dma<T: Driver>(
 ///
 /// Must be called by the core, as installed.
 unsafe extern "C" fn alloc<T: Driver>(
-    pd: *mut bindings::ib_pd,
+    raw_pd: *mut bindings::ib_pd,
     kind: bindings::ib_mr_type,
     max_pages: u32,
 ) -> *mut bindings::ib_mr {
@@ -412,11 +419,15 @@ unsafe extern "C" fn alloc<T: Driver>(
             return Err(EINVAL);
         }
         // SAFETY: The core keeps the protection domain live during the call.
-        let (device, pd) = unsafe { domain::<T>(pd) };
+        let (device, pd) = unsafe { domain::<T>(raw_pd) };
         let fast = FastRegion::new(max_pages as usize)?;
         let data = T::Mr::fast(device, pd, fast.clone())?;
-        fast.name(data.key());
-        Ok(Raw::new(data, Request::default(), Some(fast)))
+        // SAFETY: As above, and the device is one of `T`.
+        let (raw, keys) = unsafe { ((*raw_pd).device, device::fast_keys::<T>((*raw_pd).device)) };
+        let key = data.key();
+        let taken = keys.take(key)?;
+        fast.name(raw, key);
+        Ok(Raw::new(key, data, Request::default(), Some((fast, taken))))
     })
 }
 
@@ -434,7 +445,7 @@ unsafe extern "C" fn deregister<T: Driver>(
         // SAFETY: The region came from `to_pointer`, and is live.
         match unsafe { (&(*raw).head.fast, &(*raw).data) } {
             // Its user frees the pages next, whatever the driver would say.
-            (Some(fast), _) => fast.end(),
+            (Some((fast, _)), _) => fast.end(),
             (None, data) => data.retire()?,
         }
         // SAFETY: As above, and the core is done with it.

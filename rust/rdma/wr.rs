@@ -158,6 +158,11 @@ impl Slot {
         token.complete(room, self.invalidated)
     }
 
+    /// Returns the address of the device that the request was posted to.
+    pub(crate) fn device(&self) -> Option<usize> {
+        Some(self.token.as_ref()?.ledger.device.addr())
+    }
+
     /// Returns what a fast registration registers, until it has.
     pub fn pages(&self) -> Option<&Pages> {
         self.pages.as_ref()

@@ -8,6 +8,7 @@
 //! while one exists.
 
 use super::{
+    fast_keys,
     lease::{
         Lease,
         Loan,
@@ -59,6 +60,8 @@ pub struct Mapping {
     extent: Extent,
     iova: u64,
     access: Access,
+    /// The address of the region's device, for as long as the key is the region's alone there.
+    device: Option<usize>,
 }
 
 impl Mapping {
@@ -120,9 +123,11 @@ impl FastRegion {
         })
     }
 
-    /// Sets the key that the region has until it is first registered.
-    pub(super) fn name(&self, key: u32) {
-        self.mapping.end().rekey(key, false);
+    /// Sets the key, whose index no other region of `device` may have until [`Self::end`].
+    pub(super) fn name(&self, device: *mut bindings::ib_device, key: u32) {
+        let mut mapping = self.mapping.end();
+        mapping.device = Some(device.addr());
+        mapping.rekey(key, false);
     }
 
     /// Lends the memory, if `key` is the region's and valid.
@@ -138,7 +143,9 @@ impl FastRegion {
         let request = &mut slot.pages;
         let pages = request.as_ref().ok_or(Refusal::Denied)?;
         let ours = Arc::ptr_eq(&pages.staged, &self.staged);
-        let mut mapping = self.mapping.revoke(|_, valid, _| ours && !valid)?;
+        let keeps_index = |key| fast_keys::index(key) == fast_keys::index(pages.key);
+        let mut mapping =
+            (self.mapping).revoke(|key, valid, _| ours && !valid && keeps_index(key))?;
         {
             let staged = self.staged.lock();
             if staged.generation != pages.generation || pages.length > staged.extent.len as u64 {
@@ -163,13 +170,17 @@ impl FastRegion {
     /// Frees `key`, even if it is free already, if `allow` agrees to the rights that it last had.
     ///
     /// Only this lets a kernel user be told that the request in `slot` has invalidated the key.
+    /// That request must have been posted to the region's own device.
     pub fn invalidate(
         &self,
         key: u32,
         slot: Option<&mut Slot>,
         allow: impl FnOnce(Access) -> bool,
     ) -> Result<(), Refusal> {
-        (self.mapping).revoke(|current, _, mapping| current == key && allow(mapping.access))?;
+        self.mapping.revoke(|current, _, mapping| {
+            let is_ours = |slot: &Slot| mapping.device.is_some() && slot.device() == mapping.device;
+            current == key && slot.as_deref().is_none_or(is_ours) && allow(mapping.access)
+        })?;
         if let Some(slot) = slot {
             slot.invalidated = Some(key);
         }
@@ -184,7 +195,7 @@ impl FastRegion {
     /// Voids the requests that have not run, frees the key, and sleeps until it is out of use.
     pub(super) fn end(&self) {
         self.staged.lock().generation += 1;
-        self.mapping.end();
+        self.mapping.end().device = None;
     }
 }
 
@@ -211,10 +222,10 @@ impl Pages {
         let (mr, key, access) = unsafe { ((*wr).mr, (*wr).key, (*wr).access) };
         // SAFETY: A request names a live region of the device that it is posted to.
         let head = unsafe { mr.cast::<Head>().as_ref() }.ok_or(EINVAL)?;
-        let staged = head.fast.as_ref().ok_or(EINVAL)?.staged.clone();
+        let staged = head.fast.as_ref().ok_or(EINVAL)?.0.staged.clone();
         // SAFETY: These fields are the poster's, who may have changed them since mapping.
         let (lkey, iova, length) = unsafe { ((*mr).lkey, (*mr).iova, (*mr).length) };
-        if (key ^ lkey) >> u8::BITS != 0 {
+        if fast_keys::index(key) != fast_keys::index(lkey) {
             return Err(EINVAL);
         }
         let generation = staged.lock().generation;
@@ -245,7 +256,7 @@ impl Pages {
 unsafe fn staged<'a>(mr: *mut bindings::ib_mr) -> Result<&'a SpinLockIrq<Staged>> {
     // SAFETY: Every such region begins with a `Head`.
     let fast = unsafe { &(*mr.cast::<Head>()).fast };
-    Ok(&fast.as_ref().ok_or(EINVAL)?.staged)
+    Ok(&fast.as_ref().ok_or(EINVAL)?.0.staged)
 }
 
 /// # Safety

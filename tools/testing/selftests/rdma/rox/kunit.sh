@@ -34,12 +34,12 @@ if ! { bed_create && create_device_without_write_imm; }; then
 	ktap_exit_fail_msg "cannot make the devices"
 fi
 
-suites=("$KUNIT"/rox_*)
+suites=("$KUNIT"/{rox,rust_rdma}_*)
 ((${#suites[@]})) || ktap_exit_fail_msg "the driver has no KUnit suites"
 insmod "$HERE/test_modules/$MODULE.ko" || ktap_exit_fail_msg "cannot load $MODULE"
 
 own=${#suites[@]}
-suites=("$KUNIT"/rox_*)
+suites=("$KUNIT"/{rox,rust_rdma}_*)
 ((${#suites[@]} > own)) || ktap_exit_fail_msg "$MODULE has no KUnit suites"
 ktap_set_plan ${#suites[@]}
 for suite in "${suites[@]##*/}"; do

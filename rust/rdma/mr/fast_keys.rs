@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of one device's fast regions.
+//!
+//! A kernel user frees a region's pages when it is told that the key is invalid. That is safe only
+//! if no other region has the key, and a driver is not trusted to see to it.
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        Arc,
+        Mutex, //
+    },
+};
+
+/// Returns the part of a key that no registration changes.
+pub(super) fn index(key: u32) -> u32 {
+    key >> u8::BITS
+}
+
+#[pin_data]
+pub(crate) struct FastKeys {
+    #[pin]
+    indices: Mutex<RBTree<u32, ()>>,
+}
+
+impl FastKeys {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let keys = pin_init!(Self {
+            indices <- new_mutex!(RBTree::new()),
+        });
+        Arc::pin_init(keys, GFP_KERNEL)
+    }
+
+    /// Takes the index of `key`, or fails with `EEXIST` if a region has it.
+    pub(super) fn take(self: &Arc<Self>, key: u32) -> Result<TakenKey> {
+        let index = index(key);
+        let mut indices = self.indices.lock();
+        match indices.try_create_and_insert(index, (), GFP_KERNEL)? {
+            Some(_) => Err(EEXIST),
+            None => Ok(TakenKey {
+                keys: self.clone(),
+                index,
+            }),
+        }
+    }
+}
+
+/// Keeps other regions from having a key. Dropping it sleeps.
+pub(super) struct TakenKey {
+    keys: Arc<FastKeys>,
+    index: u32,
+}
+
+impl Drop for TakenKey {
+    fn drop(&mut self) {
+        self.keys.indices.lock().remove(&self.index);
+    }
+}
+
+#[kunit_tests(rust_rdma_fast_keys)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_has_one_owner_whatever_the_tag() -> Result {
+        let keys = FastKeys::new()?;
+        let first = keys.take(0x1234_5600)?;
+        assert_eq!(keys.take(0x1234_56ff).err(), Some(EEXIST));
+        assert_eq!(keys.take(0x1234_5600).err(), Some(EEXIST));
+        keys.take(0x1234_5700)?;
+        drop(first);
+        keys.take(0x1234_5600).map(drop)
+    }
+}
