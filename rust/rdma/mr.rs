@@ -252,6 +252,9 @@ pub(crate) fn describe<T: Driver>(attributes: &mut bindings::ib_device_attr) {
         | bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B
         | bindings::IB_DEVICE_MEM_MGT_EXTENSIONS
         | bindings::IB_DEVICE_FLUSH_GLOBAL) as u64;
+    if cfg!(CONFIG_ARCH_HAS_PMEM_API) {
+        attributes.device_cap_flags |= bindings::IB_DEVICE_FLUSH_PERSISTENT as u64;
+    }
     attributes.page_size_cap = !(fast::MIN_PAGE_SIZE as u64 - 1);
     attributes.max_mw = T::Mr::MAX_WINDOWS;
     attributes.max_fast_reg_page_list_len = T::Mr::MAX_FAST_PAGES;

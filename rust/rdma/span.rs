@@ -94,12 +94,15 @@ impl<'a> From<&'a [u8]> for Span<'a> {
 
 /// Contiguous bytes that can be written, though not by their holder alone.
 ///
+/// A write to a process's persistent memory has left the CPU's caches when it returns.
+///
 /// # Invariants
 ///
 /// `start` is valid for reads, and for writes of any `len` bytes, during `'a`.
 pub struct SpanMut<'a> {
     start: *mut u8,
     len: usize,
+    persistent: bool,
     _memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -115,8 +118,15 @@ impl<'a> SpanMut<'a> {
         Self {
             start,
             len,
+            persistent: false,
             _memory: PhantomData,
         }
+    }
+
+    /// Says whether any of the bytes are persistent memory.
+    #[inline]
+    pub(crate) fn persistent(self, persistent: bool) -> Self {
+        Self { persistent, ..self }
     }
 
     /// Copies as many bytes as both sides have from `src`, and returns how many.
@@ -127,6 +137,10 @@ impl<'a> SpanMut<'a> {
         let count = self.len.min(src.len);
         // SAFETY: By their invariants both spans are valid for `count` bytes.
         unsafe { bindings::copy_bytes(self.start, src.start, count) };
+        if self.persistent {
+            // SAFETY: As above.
+            unsafe { bindings::persist(self.start, count) };
+        }
         // INVARIANT: The span keeps its end, and its start does not pass that.
         self.start = self.start.wrapping_add(count);
         self.len -= count;
@@ -140,6 +154,7 @@ impl<'a> SpanMut<'a> {
         // INVARIANT: The length and the alignment are checked here.
         (self.len >= size_of::<u64>() && word.is_aligned()).then_some(Word {
             word,
+            persistent: self.persistent,
             _memory: PhantomData,
         })
     }
@@ -172,28 +187,39 @@ impl<'a> From<&'a mut [u8]> for SpanMut<'a> {
 /// `word` is aligned, and valid for reads and writes during `'a`.
 pub struct Word<'a> {
     word: *mut u64,
+    persistent: bool,
     _memory: PhantomData<&'a mut u64>,
 }
 
 impl Word<'_> {
+    /// Ends an operation that found `original`.
+    #[inline]
+    fn finish(&self, original: u64) -> u64 {
+        if self.persistent {
+            // SAFETY: By the type invariant.
+            unsafe { bindings::persist(self.word.cast(), size_of::<u64>()) };
+        }
+        original
+    }
+
     /// Adds `amount`, and wraps around.
     #[inline]
     pub fn fetch_add(&self, amount: u64) -> u64 {
         // SAFETY: By the type invariant.
-        unsafe { bindings::word_fetch_add(self.word, amount) }
+        self.finish(unsafe { bindings::word_fetch_add(self.word, amount) })
     }
 
     /// Stores `value` if the word is `expected`.
     #[inline]
     pub fn compare_swap(&self, expected: u64, value: u64) -> u64 {
         // SAFETY: By the type invariant.
-        unsafe { bindings::word_compare_swap(self.word, expected, value) }
+        self.finish(unsafe { bindings::word_compare_swap(self.word, expected, value) })
     }
 
     /// Stores `value`, after all earlier writes.
     #[inline]
     pub fn swap(&self, value: u64) -> u64 {
         // SAFETY: By the type invariant.
-        unsafe { bindings::word_swap(self.word, value) }
+        self.finish(unsafe { bindings::word_swap(self.word, value) })
     }
 }

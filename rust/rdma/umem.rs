@@ -27,6 +27,8 @@ pub struct Umem {
     blocks: KVVec<usize>,
     extent: Extent,
     writable: bool,
+    any_persistent: bool,
+    all_persistent: bool,
 }
 
 // SAFETY: Any thread may release the pins.
@@ -60,6 +62,12 @@ impl Umem {
             extent: Extent::default(),
             // SAFETY: `umem` is valid.
             writable: unsafe { bindings::umem_writable(umem) },
+            any_persistent: false,
+            all_persistent: false,
+        };
+        // SAFETY: `umem` is valid.
+        unsafe {
+            bindings::umem_persistence(umem, &mut this.any_persistent, &mut this.all_persistent)
         };
         // SAFETY: `umem` is valid.
         let size = unsafe { bindings::umem_block_size(umem) };
@@ -90,6 +98,11 @@ impl Umem {
         self.writable
     }
 
+    /// Returns whether all of it is persistent memory.
+    pub fn is_persistent(&self) -> bool {
+        self.all_persistent
+    }
+
     /// Views between one and `max` bytes at `offset`, unless that is past the end.
     #[inline]
     pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
@@ -104,7 +117,7 @@ impl Umem {
         let run = self.extent.run(&self.blocks, offset, max);
         let (start, len) = run.filter(|_| self.writable)?;
         // SAFETY: The run is within pages that stay pinned for writing as long as `self` lives.
-        Some(unsafe { SpanMut::from_raw(start, len) })
+        Some(unsafe { SpanMut::from_raw(start, len) }.persistent(self.any_persistent))
     }
 }
 

@@ -7,6 +7,7 @@
 #include <linux/string.h>
 #include <linux/vmalloc.h>
 
+#include "pmem.c"
 #include "regions.c"
 #ifdef CONFIG_INFINIBAND_ON_DEMAND_PAGING
 #include "mirror.c"

@@ -8,8 +8,10 @@
 #include <linux/uaccess.h>
 #include <linux/xarray.h>
 
-/* An entry is a value: a page frame's number, and then this bit. */
-#define MIRROR_WRITABLE 1UL
+/* An entry is a value: a page frame's number, and then these bits. */
+#define MIRROR_WRITABLE BIT(0)
+#define MIRROR_PERSISTENT BIT(1)
+#define MIRROR_FRAME_SHIFT 2
 
 void rdma_helper_mirror_init(struct xarray *pages)
 {
@@ -100,7 +102,7 @@ int rdma_helper_mirror_store(struct xarray *pages, unsigned long index,
 	    copy_from_kernel_nofault(&byte, page_address(page), 1))
 		return -EFAULT;
 
-	entry = page_to_pfn(page) << 1;
+	entry = page_to_pfn(page) << MIRROR_FRAME_SHIFT;
 	if (writable && (frame & HMM_PFN_WRITE)) {
 		/*
 		 * Our writes pass the process's page tables by. Once is enough,
@@ -108,6 +110,8 @@ int rdma_helper_mirror_store(struct xarray *pages, unsigned long index,
 		 */
 		set_page_dirty(page);
 		entry |= MIRROR_WRITABLE;
+		if (page_is_persistent(page))
+			entry |= MIRROR_PERSISTENT;
 	}
 	return xa_err(xa_store(pages, index, xa_mk_value(entry), GFP_NOWAIT));
 }
@@ -133,25 +137,32 @@ bool rdma_helper_mirror_erase(struct xarray *pages, unsigned long first,
 	return found;
 }
 
-/* Returns how many of @max bytes at @address are present and contiguous. */
+/*
+ * Returns how many of @max bytes at @address are present and contiguous, and
+ * sets @persistent if any of them is.
+ */
 size_t rdma_helper_mirror_run(struct xarray *pages, unsigned long address,
-			      size_t max, bool write, u8 **start)
+			      size_t max, bool write, u8 **start,
+			      bool *persistent)
 {
 	size_t len = 0;
 
 	while (len < max) {
 		unsigned long at = address + len;
-		void *entry = xa_load(pages, PFN_DOWN(at));
+		void *found = xa_load(pages, PFN_DOWN(at));
+		unsigned long entry = xa_to_value(found);
 		u8 *bytes;
 
-		if (!entry || (write && !(xa_to_value(entry) & MIRROR_WRITABLE)))
+		if (!found || (write && !(entry & MIRROR_WRITABLE)))
 			break;
-		bytes = page_address(pfn_to_page(xa_to_value(entry) >> 1));
+		bytes = page_address(pfn_to_page(entry >> MIRROR_FRAME_SHIFT));
 		bytes += offset_in_page(at);
 		if (!len)
 			*start = bytes;
 		else if (bytes != *start + len)
 			break;
+		if (entry & MIRROR_PERSISTENT)
+			*persistent = true;
 		len += PAGE_SIZE - offset_in_page(at);
 	}
 	return min(len, max);

@@ -289,12 +289,14 @@ pub struct View {
 
 impl View {
     /// Finds the longest contiguous run at `offset` that is present, of at most `max` bytes.
-    fn run(&self, offset: usize, max: usize, write: bool) -> Option<(*mut u8, usize)> {
+    ///
+    /// Also returns whether any of it is persistent memory.
+    fn run(&self, offset: usize, max: usize, write: bool) -> Option<(*mut u8, usize, bool)> {
         let Shared {
             addresses, pages, ..
         } = &*self.shared;
         let max = max.min(addresses.len().checked_sub(offset)?);
-        let mut start = core::ptr::null_mut();
+        let (mut start, mut persistent) = (core::ptr::null_mut(), false);
         // SAFETY: `pages` is initialised by the invariant of `Shared`.
         let len = unsafe {
             bindings::mirror_run(
@@ -303,23 +305,24 @@ impl View {
                 max,
                 write,
                 &mut start,
+                &mut persistent,
             )
         };
-        (len != 0).then_some((start, len))
+        (len != 0).then_some((start, len, persistent))
     }
 
     /// Views between one and `max` bytes at `offset`, unless that is absent or past the end.
     pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
-        let (start, len) = self.run(offset, max, false)?;
+        let (start, len, _) = self.run(offset, max, false)?;
         // SAFETY: By the invariant of `Shared` the pages stay the process's while `self` lives.
         Some(unsafe { Span::from_raw(start, len) })
     }
 
     /// Is like [`Self::span`], for pages that are present for writing.
     pub fn span_mut(&self, offset: usize, max: usize) -> Option<SpanMut<'_>> {
-        let (start, len) = self.run(offset, max, true)?;
+        let (start, len, persistent) = self.run(offset, max, true)?;
         // SAFETY: As in `span`, and the process may write them for as long.
-        Some(unsafe { SpanMut::from_raw(start, len) })
+        Some(unsafe { SpanMut::from_raw(start, len) }.persistent(persistent))
     }
 }
 

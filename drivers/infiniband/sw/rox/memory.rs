@@ -53,25 +53,22 @@ const REMOTE_ACCESS: Access = Access::REMOTE_WRITE
     .union(Access::FLUSH_GLOBAL)
     .union(Access::FLUSH_PERSISTENT);
 
-/// The flags that a region can be given. Nothing here makes writes persistent.
-const REGION_ACCESS: Access = Access::LOCAL_WRITE
-    .union(Access::REMOTE_WRITE)
-    .union(Access::REMOTE_READ)
-    .union(Access::REMOTE_ATOMIC)
-    .union(Access::FLUSH_GLOBAL)
+/// The flags that a region can be given. So can a QP: programs often pass those of their regions.
+pub(crate) const KNOWN_ACCESS: Access = REMOTE_ACCESS
+    .union(Access::LOCAL_WRITE)
     .union(Access::MW_BIND)
     .union(Access::ZERO_BASED)
     .union(Access::ON_DEMAND)
     .union(Access::HUGETLB)
     .union(Access::OPTIONAL);
 
-/// The flags that a QP can be given. Programs often pass those of their regions.
-pub(crate) const QP_ACCESS: Access = REGION_ACCESS.union(Access::FLUSH_PERSISTENT);
-
 /// Returns whether memory with the rights `local` can be opened to peers with `remote`.
 fn may_grant(local: Access, remote: Access) -> bool {
     let writes = remote.intersects(Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC));
-    REGION_ACCESS.contains(remote) && (!writes || local.contains(Access::LOCAL_WRITE))
+    let persists = remote.contains(Access::FLUSH_PERSISTENT);
+    KNOWN_ACCESS.contains(remote)
+        && (!writes || local.contains(Access::LOCAL_WRITE))
+        && (!persists || local.contains(Access::FLUSH_PERSISTENT))
 }
 
 /// Why memory was not reached, or a key not changed.

@@ -313,13 +313,17 @@ impl<'a> Keys<'a> {
 
     /// Executes a FLUSH, if the key allows it.
     pub(crate) fn flush(&self, reth: &Reth, flush: Flush) -> bool {
-        let Some((_memory, grant, _)) = self.open(reth.rkey, Access::FLUSH_GLOBAL) else {
+        let access = match (flush.global, flush.persistent) {
+            (true, true) => Access::FLUSH_GLOBAL.union(Access::FLUSH_PERSISTENT),
+            (false, true) => Access::FLUSH_PERSISTENT,
+            (_, false) => Access::FLUSH_GLOBAL,
+        };
+        let Some((_memory, grant, _)) = self.open(reth.rkey, access) else {
             return false;
         };
-        // The writes were the CPU's own.
+        // The writes were the CPU's own, and any to persistent memory have been written back.
         smp_mb(Full);
-        !flush.persistent
-            && (flush.whole_region || grant.offset(reth.address, reth.length.into()).is_some())
+        flush.whole_region || grant.offset(reth.address, reth.length.into()).is_some()
     }
 
     /// Changes a word, and returns what it held.
@@ -386,10 +390,10 @@ impl<'a> Keys<'a> {
     pub(crate) fn register(&self, request: &mut Slot) -> Result<(), Fault> {
         let pages = request.pages().ok_or(Fault::Denied)?;
         let (key, access) = (pages.key(), pages.access());
+        // Nothing says whether a kernel user's pages are persistent.
+        let allowed = may_grant(access, access) && !access.contains(Access::FLUSH_PERSISTENT);
         self.change(key, |found| match found {
-            Key::Fast(pd, region) if *pd == self.pd && may_grant(access, access) => {
-                region.register(request)
-            }
+            Key::Fast(pd, region) if *pd == self.pd && allowed => region.register(request),
             _ => Err(Refusal::Denied),
         })
     }

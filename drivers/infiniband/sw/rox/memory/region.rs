@@ -16,7 +16,7 @@ use super::{
         Windows, //
     },
     Pd,
-    REGION_ACCESS, //
+    KNOWN_ACCESS, //
 };
 use crate::{
     device::Rox,
@@ -54,6 +54,15 @@ impl Backing {
         }
     }
 
+    /// Refuses a promise of persistence for pinned memory that has none.
+    fn check(&self, access: Access) -> Result {
+        let is_volatile = matches!(self, Self::Pinned(pinned) if !pinned.is_persistent());
+        if is_volatile && access.contains(Access::FLUSH_PERSISTENT) {
+            return Err(EINVAL);
+        }
+        Ok(())
+    }
+
     /// Returns whether it will do for the same addresses with the rights of `memory`.
     fn serves(&self, memory: &UserMemory) -> bool {
         let (on_demand, writable) = match self {
@@ -82,7 +91,7 @@ fn terms(memory: &UserMemory) -> Result<(Grant, Option<Arc<Windows>>)> {
         length: memory.length(),
         access: memory.access(),
     };
-    if !REGION_ACCESS.contains(grant.access) {
+    if !KNOWN_ACCESS.contains(grant.access) {
         return Err(EOPNOTSUPP);
     }
     let last = grant.length.saturating_sub(1);
@@ -114,6 +123,7 @@ impl MemoryRegion<Rox> for Mr {
     fn register(rox: &Rox, pd: &Pd, memory: &UserMemory) -> Result<Self> {
         let (grant, windows) = terms(memory)?;
         let backing = Backing::new(rox, memory)?;
+        backing.check(grant.access)?;
         Self::insert(rox, |key| {
             Key::Region(Region {
                 key,
@@ -130,6 +140,7 @@ impl MemoryRegion<Rox> for Mr {
         let region = self.entry.region(self.key).ok_or(EINVAL)?;
         let stays = !moved && region.backing.serves(memory);
         let backing = (!stays).then(|| Backing::new(rox, memory)).transpose()?;
+        (backing.as_ref().unwrap_or(&region.backing)).check(grant.access)?;
         self.retire()?;
 
         // The old pages are released afterwards, so that the key is out of use only briefly.

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     device::Port,
     limits,
-    memory::QP_ACCESS,
+    memory::KNOWN_ACCESS,
     path::Connection, //
 };
 use kernel::{
@@ -76,7 +76,7 @@ fn rights(access: Access) -> Rights {
 
 impl<'a> Plan<'a> {
     fn new(qp: &'a Qp, old: &Attributes, new: &Attributes) -> Result<Self> {
-        if !QP_ACCESS.contains(new.access) {
+        if !KNOWN_ACCESS.contains(new.access) {
             return Err(EOPNOTSUPP);
         }
         if new.pkey_index != 0

@@ -67,12 +67,6 @@ TEST_F(pair, zero_based)
 	EXPECT_TRUE(is_denied(self->pair, WRITE, start_of(mr), 1));
 }
 
-TEST_F(pair, persistence_is_refused)
-{
-	EXPECT_EQ(EOPNOTSUPP, ERRNO_OF(ibv_reg_mr(self->port_b->pd, self->b->buf, SIZE,
-						  IBV_ACCESS_FLUSH_PERSISTENT)));
-}
-
 TEST_F(pair, rereg_changes_rights)
 {
 	struct ibv_mr *mr = new_region(self->pair, IBV_ACCESS_REMOTE_READ);

@@ -150,7 +150,7 @@ void end_create(struct end *end, struct port *port, const struct options *option
 
 	*end = (struct end){ .port = port, .options = *options };
 	if (options->every_operation) {
-		end->options.qp_access = EVERY_QP_ACCESS;
+		end->options.qp_access |= EVERY_QP_ACCESS;
 		end->options.send_ops = every_send_op(options->type);
 	}
 	end->buf = alloc_pages(region_size(options));
