@@ -391,6 +391,12 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.resources.owes()
     }
 
+    /// Tells whether no response or NAK is owed, so that further bursts lose nothing by coming first.
+    #[inline]
+    pub fn owes_at_most_an_ack(&self) -> bool {
+        !self.resources.owes() && !self.reply.is_nak()
+    }
+
     /// Returns the next response, of at most `limit` packets, which must not be zero.
     ///
     /// It is offered again until [`Responder::sent`] or [`Responder::fault`] is called.

@@ -72,6 +72,11 @@ impl Reply {
         self.owed = Some(Syndrome::Nak(nak));
     }
 
+    #[inline]
+    pub(super) fn is_nak(&self) -> bool {
+        self.owed.is_some_and(|owed| owed != Syndrome::Ack)
+    }
+
     /// Takes the answer.
     #[inline]
     pub(super) fn take(&mut self, expected: Psn, msn: u32) -> Option<Ack> {

@@ -68,7 +68,8 @@ use roce::{
         self,
         icrc, //
     },
-    Pkey, //
+    Pkey,
+    Qpn, //
 };
 
 /// The only entry of each port's table, and so every QP's.
@@ -195,8 +196,8 @@ impl Wire {
     }
 
     #[inline]
-    pub(crate) fn remote_qpn(&self) -> Option<u32> {
-        Some(self.peer()?.qpn.get())
+    pub(crate) fn remote_qpn(&self) -> Option<Qpn> {
+        Some(self.peer()?.qpn)
     }
 
     /// Is [`is_local`] for the connection's own ends. It looks only when the addresses change.

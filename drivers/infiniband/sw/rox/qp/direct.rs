@@ -94,6 +94,11 @@ impl Borrowed<'_> {
         self.receiver.responder.owes_response()
     }
 
+    #[inline]
+    pub(super) fn owes_at_most_an_ack(&self) -> bool {
+        self.receiver.responder.owes_at_most_an_ack()
+    }
+
     /// Has the peer execute a burst that `wire` sends.
     #[inline]
     pub(super) fn deliver(
@@ -121,7 +126,7 @@ impl Borrowed<'_> {
         if self.receiver.wire.ends() != wire.ends().map(Ends::reversed) {
             return None;
         }
-        if self.receiver.wire.remote_qpn() != Some(qp.number) {
+        if self.receiver.wire.remote_qpn().map(Qpn::get) != Some(qp.number) {
             if !self.owes_responses() {
                 self.receiver.is_fetched_from = false;
             }

@@ -7,6 +7,9 @@
 //! lets it post many. Nothing tells the two kinds of process apart, so now and then this tries the
 //! delay, and keeps it for as long as it makes requests cheaper.
 
+/// A delay is as long as this many requests took without one, to repay the cost of its timer.
+const DELAY_IN_REQUESTS: u64 = 8;
+
 /// The longest delay.
 const MAX_DELAY_NS: u64 = 50_000;
 
@@ -77,7 +80,8 @@ impl Moderator {
                 (self.cost_ns, self.left) = (None, self.interval);
             }
         }
-        Some(now.ns.saturating_add(self.cost_ns?.min(MAX_DELAY_NS)))
+        let delay_ns = self.cost_ns?.saturating_mul(DELAY_IN_REQUESTS);
+        Some(now.ns.saturating_add(delay_ns.min(MAX_DELAY_NS)))
     }
 }
 

@@ -41,6 +41,7 @@ use roce::{
     },
     Atomic,
     PlaceError,
+    Qpn,
     Reth,
     Status, //
 };
@@ -127,7 +128,7 @@ impl<P> ReceiveQueue for Queue<'_, P> {
             flags: network.map_or(0, |_| abi::ROX_CQE_WITH_GRH as u8),
             byte_len: completion.byte_len,
             ex: immediate.or(completion.invalidated).unwrap_or(0),
-            src_qp: source.or(self.wire.remote_qpn()).unwrap_or(0),
+            src_qp: source.or(self.wire.remote_qpn().map(Qpn::get)).unwrap_or(0),
             ..Default::default()
         };
         let kernel = request.token.map(|token| KernelPart { token, network });

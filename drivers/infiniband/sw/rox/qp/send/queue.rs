@@ -37,6 +37,7 @@ use roce::{
     },
     Event,
     PlaceError,
+    Qpn,
     Status,
     ATOMIC_LEN, //
 };
@@ -201,7 +202,7 @@ impl<P> SendQueue for Queue<'_, P> {
                 Action::Bufferless(_, length) => length,
                 _ => request.length,
             },
-            src_qp: self.wire.remote_qpn().unwrap_or(0),
+            src_qp: self.wire.remote_qpn().map_or(0, Qpn::get),
             ..Default::default()
         };
         let kernel = request.token.map(|token| KernelPart {

@@ -91,8 +91,7 @@ impl Run<'_> {
             if transmit.is_none() && local.is_none() {
                 return Ok(());
             }
-            // A completion that overflowed its CQ can have failed the QP meanwhile.
-            if budget.is_spent() || self.qp.state() == State::Error {
+            if self.must_stop(budget) {
                 return Err(Pause::Budget);
             }
             if let Some(transmit) = &transmit {
@@ -109,6 +108,12 @@ impl Run<'_> {
         }
     }
 
+    #[inline]
+    fn must_stop(&self, budget: &Budget) -> bool {
+        // A completion that overflowed its CQ can have failed the QP meanwhile.
+        budget.is_spent() || self.qp.state() == State::Error
+    }
+
     /// Finds where request `index` goes. A datagram may have no way there.
     #[inline]
     fn destination(&self, index: u32) -> Option<Destination> {
@@ -117,7 +122,7 @@ impl Run<'_> {
         if let Some((ends, qpn)) = wire.ends().zip(wire.remote_qpn()) {
             return Some(Destination {
                 ends,
-                qpn: Qpn::new(qpn)?,
+                qpn,
                 is_local: direct && wire.is_local(device, ends),
                 datagram: None,
             });
@@ -190,13 +195,48 @@ impl Run<'_> {
         }
     }
 
+    /// Sends a burst to a QP of this device, and on a connection, as many more as can follow it.
     #[inline]
     fn send_direct(
         &mut self,
         peer: &Qp,
         to: &Destination,
-        transmit: &Transmit,
+        first: &Transmit,
         budget: &mut Budget,
+    ) -> Result<(), Pause> {
+        let done = Borrowed::with(peer, self.bh, |peer| {
+            let mut transmit = *first;
+            let recorded = loop {
+                let was_crowded = peer.owes_responses();
+                if let Err(pause) = self.deliver(peer, to, &transmit) {
+                    // If the peer only lacked room for another response, no pager will wake us.
+                    break Err(if was_crowded { Pause::Budget } else { pause });
+                }
+                // As on the wire, the bursts of one run share an ACK.
+                let goes_on = to.datagram.is_none() && peer.owes_at_most_an_ack();
+                if !goes_on || self.must_stop(budget) {
+                    break Ok(());
+                }
+                match self.requester.peek(&mut self.queue, ACK_INTERVAL) {
+                    Some(next) => transmit = next,
+                    None => break Ok(()),
+                }
+                budget.spend(transmit.burst.length);
+            };
+            if self.qp.kind == Type::Rc {
+                self.take_answers(peer, budget)?;
+            }
+            recorded
+        });
+        done.unwrap_or_else(|| Self::yield_to_runner(budget))
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        peer: &mut Borrowed<'_>,
+        to: &Destination,
+        transmit: &Transmit,
     ) -> Result<(), Pause> {
         let delivery = Delivery {
             ends: to.ends.reversed(),
@@ -205,19 +245,10 @@ impl Run<'_> {
             datagram: (to.datagram.as_ref()).map(|(route, deth)| (route.grh(), *deth)),
             pager: &self.qp.send_pager,
         };
-        let done = Borrowed::with(peer, self.bh, |peer| {
-            let was_crowded = peer.owes_responses();
-            let mut payload = Self::payload(&self.queue, transmit);
-            let delivered = peer.deliver(self.queue.wire, &delivery, &mut payload);
-            drop(payload);
-            let recorded = self.record(transmit, delivered);
-            if self.qp.kind == Type::Rc {
-                self.take_answers(peer, budget)?;
-            }
-            // If the peer only lacked room for another response, no pager will wake us.
-            recorded.map_err(|pause| if was_crowded { Pause::Budget } else { pause })
-        });
-        done.unwrap_or_else(|| Self::yield_to_runner(budget))
+        let mut payload = Self::payload(&self.queue, transmit);
+        let delivered = peer.deliver(self.queue.wire, &delivery, &mut payload);
+        drop(payload);
+        self.record(transmit, delivered)
     }
 
     /// Leaves the rest to the workqueue, because somebody else has the peer's receive half.
@@ -236,7 +267,7 @@ impl Run<'_> {
     /// Goes on with the responses that the last run left with the peer.
     fn fetch(&mut self, budget: &mut Budget) -> Result<(), Pause> {
         let wire = self.queue.wire;
-        let peer = (wire.ends().zip(wire.remote_qpn().and_then(Qpn::new)))
+        let peer = (wire.ends().zip(wire.remote_qpn()))
             .map(|(ends, qpn)| Peer::find(self.qp, self.bh, ends, qpn));
         let Some(Peer::Here(peer)) = peer else {
             *self.fetching = false;
