@@ -5,6 +5,13 @@
 //! Those in `kernel` keep their owner alive while pending and cannot be cancelled, so nothing could
 //! wait for them before an object, or the module, goes away. Dropping any type here may sleep.
 
+mod detached;
+
+pub use self::detached::{
+    Detached,
+    DetachedQueue, //
+};
+
 use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
@@ -24,14 +31,13 @@ pub trait Handler: Send + Sync + 'static {
     fn run(&self);
 }
 
-/// A workqueue that runs on any CPU.
+/// A workqueue that runs on any CPU, and makes progress during memory reclaim.
 ///
 /// # Invariants
 ///
 /// `raw` owns a workqueue.
 pub struct Queue {
     raw: NonNull<bindings::workqueue_struct>,
-    reclaim: bool,
 }
 
 // SAFETY: A workqueue belongs to no thread.
@@ -41,22 +47,13 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    /// Creates one that makes progress during memory reclaim. May sleep.
+    /// Creates one. May sleep.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
-        Self::create(name, true)
-    }
-
-    /// Creates one for work that may itself wait for memory reclaim. May sleep.
-    pub fn outside_reclaim(name: &CStr) -> Result<Arc<Self>> {
-        Self::create(name, false)
-    }
-
-    fn create(name: &CStr, reclaim: bool) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, which the workqueue copies.
-        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), reclaim) };
+        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), true) };
         let raw = NonNull::new(queue).ok_or(ENOMEM)?;
         // INVARIANT: It was just allocated.
-        Ok(Arc::new(Self { raw, reclaim }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { raw }, GFP_KERNEL)?)
     }
 }
 
@@ -92,11 +89,10 @@ unsafe impl<H: Handler> Sync for Work<H> {}
 impl<H: Handler> Work<H> {
     /// Makes one that runs in a thread of `queue`.
     pub fn on(queue: Arc<Queue>, handler: impl PinInit<H>) -> impl PinInit<Self> {
-        let reclaim = queue.reclaim;
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and pinned.
             work <- Opaque::ffi_init(|slot| unsafe {
-                bindings::init_work(slot, Some(Self::call), reclaim)
+                bindings::init_work(slot, Some(Self::call))
             }),
             queue: Some(queue),
             handler <- handler,

@@ -3,6 +3,7 @@
 #include <linux/bottom_half.h>
 #include <linux/completion.h>
 #include <linux/hrtimer.h>
+#include <linux/module.h>
 #include <linux/rcupdate.h>
 #include <linux/refcount.h>
 #include <linux/slab.h>
@@ -89,14 +90,9 @@ struct workqueue_struct *rdma_helper_alloc_unbound_workqueue(const char *name,
 			       0, name);
 }
 
-void rdma_helper_init_work(struct work_struct *work, work_func_t func,
-			   bool reclaim)
+void rdma_helper_init_work(struct work_struct *work, work_func_t func)
 {
-	/* Each expansion is a lockdep class of its own. */
-	if (reclaim)
-		INIT_WORK(work, func);
-	else
-		INIT_WORK(work, func);
+	INIT_WORK(work, func);
 }
 
 /* Apart from the above, to give it a lockdep class of its own. */
@@ -109,4 +105,14 @@ void rdma_helper_queue_work(struct workqueue_struct *wq,
 			    struct work_struct *work)
 {
 	queue_work(wq, work);
+}
+
+bool rdma_helper_try_module_get(struct module *module)
+{
+	return try_module_get(module);
+}
+
+void rdma_helper_module_put(struct module *module)
+{
+	module_put(module);
 }

@@ -54,7 +54,7 @@ pub(crate) struct Common {
     pub(crate) members: Members,
     pub(crate) workqueue: Arc<deferred::Queue>,
     /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
-    pub(crate) paging: Arc<deferred::Queue>,
+    pub(crate) paging: deferred::DetachedQueue,
     pub(crate) pool: Arc<Pool>,
     pub(crate) gids_per_port: u16,
     pub(crate) counter_table: Arc<SharedMemory>,
@@ -84,7 +84,7 @@ impl Driver {
             addresses: Addresses::new()?,
             members: Members::new()?,
             workqueue: deferred::Queue::new(c"rox")?,
-            paging: deferred::Queue::outside_reclaim(c"rox_paging")?,
+            paging: deferred::DetachedQueue::new::<crate::LocalModule>(c"rox_paging")?,
             pool: Pool::new(counter_sets)?,
             gids_per_port,
             counter_table: telemetry::counter_table()?,

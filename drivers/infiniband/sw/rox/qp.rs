@@ -93,7 +93,7 @@ use rdma::{
 };
 use roce::Service;
 
-/// How soon to look again at a queue of this host that is full. Nothing says when it has room.
+/// How soon to look again at a full queue of this host, or at a page that a peer here waits for.
 const PACE_NS: u64 = 200_000;
 
 /// Runs a QP later. It finds the QP as a packet does, so it does nothing once that is unpublished.
@@ -238,7 +238,7 @@ impl Qp {
         }
     }
 
-    /// Has the QP run again when this host may have sent some of its packets.
+    /// Has the QP run again soon, because nothing will say when what it waits for has happened.
     fn pace(&self) {
         (self.pace_timer).start(time::monotonic_ns().saturating_add(PACE_NS));
     }

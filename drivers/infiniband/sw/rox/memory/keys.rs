@@ -183,7 +183,7 @@ impl Held<'_> {
                         bytes: offset..self.start.saturating_add(self.length as usize),
                         write,
                     };
-                    keys.pager.fetch(miss, keys.port)
+                    keys.pager.fetch(miss, keys.device, keys.port)
                 })
             }
         }
@@ -229,7 +229,7 @@ impl Held<'_> {
 /// The keys that one QP may use. Nothing here sleeps, or waits for a key's holder.
 #[derive(Clone, Copy)]
 pub(crate) struct Keys<'a> {
-    table: &'a Table<Key>,
+    device: &'a Device,
     pd: Pd,
     qp: &'a Owner,
     pager: &'a Pager,
@@ -247,7 +247,7 @@ impl<'a> Keys<'a> {
         port: &'a Port,
     ) -> Self {
         Self {
-            table: &device.regions,
+            device,
             pd,
             qp,
             pager,
@@ -258,7 +258,7 @@ impl<'a> Keys<'a> {
     /// Finds the memory of a key that gives `access`, what it grants, and where that begins.
     #[inline]
     fn open(&self, key: u32, access: Access) -> Option<(Memory<'a>, Grant, usize)> {
-        let found = Key::find(self.table, key)?;
+        let found = Key::find(&self.device.regions, key)?;
         let region = |region, window| Memory::Region {
             region,
             view: None,
@@ -282,7 +282,7 @@ impl<'a> Keys<'a> {
                 let binding = window.lend(key, self.pd, self.qp)?;
                 let (found, grant, start) = (binding.region()?, binding.grant, binding.start);
                 (
-                    region(Key::find(self.table, found)?, Some(binding)),
+                    region(Key::find(&self.device.regions, found)?, Some(binding)),
                     grant,
                     start,
                 )
@@ -353,7 +353,7 @@ impl<'a> Keys<'a> {
         key: u32,
         change: impl FnOnce(&Key) -> Result<(), Refusal>,
     ) -> Result<(), Fault> {
-        let found = Key::find(self.table, key).ok_or(Fault::Denied)?;
+        let found = Key::find(&self.device.regions, key).ok_or(Fault::Denied)?;
         change(&found).map_err(|refusal| match refusal {
             Refusal::Denied => Fault::Denied,
             Refusal::Held => self.pager.wait_for(key),
@@ -363,7 +363,7 @@ impl<'a> Keys<'a> {
     /// Binds a window, or with no length unbinds one of type 1.
     pub(crate) fn bind(&self, bind: &Bind) -> Result<(), Fault> {
         self.change(bind.rkey, |found| match found {
-            Key::Window(window) => window.bind(self.table, self.pd, self.qp, bind),
+            Key::Window(window) => window.bind(&self.device.regions, self.pd, self.qp, bind),
             _ => Err(Refusal::Denied),
         })
     }

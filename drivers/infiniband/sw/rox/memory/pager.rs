@@ -33,18 +33,24 @@ use kernel::{
 use rdma::{
     bh,
     deferred::{
+        Detached,
         Handler,
+        Timer,
         Work, //
     },
     mr::{
         Advice,
         Mirror, //
     },
-    table::Table, //
+    table::Table,
+    time, //
 };
 
 /// The most that is fetched beyond what a miss wants.
 const MAX_AHEAD: usize = SZ_2M;
+
+/// A page that has not come after this long counts as one that cannot be had.
+const PATIENCE_NS: u64 = 10_000_000_000;
 
 /// Bytes of a region that are wanted, the first of which is absent.
 #[derive(Clone)]
@@ -92,6 +98,8 @@ impl Miss {
 struct Misses {
     /// The one that is being served. The wake that follows it brings any others back.
     pending: Option<Miss>,
+    /// When to stop waiting for that.
+    deadline_ns: u64,
     /// The QP has been reset since that was queued.
     outdated: bool,
     /// The page that the last one failed at.
@@ -130,21 +138,29 @@ impl Faults {
         bh::without(|_| f(&mut self.misses.lock()))
     }
 
-    /// Returns the page that could not be had, if any.
-    fn serve(&self, miss: Miss) -> Option<Miss> {
-        // If the region has gone or changed, the retry finds that out for itself.
-        let found = Key::find(&self.table, miss.key)?;
-        let region = found.region(miss.key)?;
+    /// Returns the memory and the length of the region that has `key`, without holding that.
+    fn mirror(&self, key: u32) -> Option<(Arc<Mirror>, usize)> {
+        let found = Key::find(&self.table, key)?;
+        let region = found.region(key)?;
         let Backing::Paged(paged) = &region.backing else {
             return None;
         };
-        if let Some(bytes) = miss.serve(paged.mirror()) {
-            return Some(Miss { bytes, ..miss });
+        Some((paged.mirror().clone(), region.grant.length as usize))
+    }
+
+    /// Returns the page that could not be had, if any.
+    fn serve(&self, miss: Miss) -> Option<Miss> {
+        // If the region has gone or changed, the retry finds that out for itself.
+        let (mirror, length) = self.mirror(miss.key)?;
+        if let Some(bytes) = miss.serve(&mirror) {
+            // The key may stand for other memory by now.
+            let (current, _) = self.mirror(miss.key)?;
+            return Arc::ptr_eq(&current, &mirror).then_some(Miss { bytes, ..miss });
         }
         let Range { start, end } = self.with(|misses| misses.predict(&miss));
-        let ahead = start..end.min(region.grant.length as usize);
+        let ahead = start..end.min(length);
         // Nobody has asked for these yet.
-        let _ = paged.mirror().fetch(ahead, miss.advice());
+        let _ = mirror.fetch(ahead, miss.advice());
         None
     }
 }
@@ -176,11 +192,14 @@ impl Handler for Holders {
     }
 }
 
-/// Wakes one half of a QP when what it was told to do later can be done. Dropping it sleeps.
+/// Wakes one half of a QP when what it was told to do later can be done.
+///
+/// Dropping it sleeps, but not for a page fault.
 #[pin_data]
 pub(crate) struct Pager {
+    faults: Detached<Faults>,
     #[pin]
-    faults: Work<Faults>,
+    deadline: Timer<Runner>,
     /// On the QPs' own queue, since storage invalidates keys in order to free memory. A holder is
     /// running on another CPU, so the wait is short.
     #[pin]
@@ -188,24 +207,25 @@ pub(crate) struct Pager {
 }
 
 impl Pager {
-    pub(crate) fn new(device: &Device, wake: Runner) -> impl PinInit<Self> {
+    pub(crate) fn new(device: &Device, wake: Runner) -> Result<impl PinInit<Self>> {
         let holders = Holders {
             table: device.regions.clone(),
             wake: wake.clone(),
             key: Atomic::new(0),
         };
-        let table = device.regions.clone();
+        let (table, deadline) = (device.regions.clone(), Timer::new(wake.clone()));
         let faults = pin_init!(Faults {
             table,
             wake,
             misses <- new_spinlock!(Misses::default()),
         });
-        let faults = Work::on(device.common.paging.clone(), faults);
+        let faults = Detached::new(&device.common.paging, faults)?;
         let holders = Work::on(device.common.workqueue.clone(), holders);
-        pin_init!(Self {
-            faults <- faults,
+        Ok(pin_init!(Self {
+            faults,
+            deadline <- deadline,
             holders <- holders,
-        })
+        }))
     }
 
     /// Forgets which page could not be had, for a QP that starts afresh.
@@ -216,16 +236,19 @@ impl Pager {
     }
 
     /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
-    pub(super) fn fetch(&self, miss: Miss, port: &Port) -> Fault {
+    pub(super) fn fetch(&self, miss: Miss, device: &Device, port: &Port) -> Fault {
+        let now_ns = time::monotonic_ns();
         let mut misses = self.faults.handler().misses.lock();
         let doomed = misses.failed.as_ref().is_some_and(|it| it.dooms(&miss));
         // Even then: an unreliable QP carries on, and the process may have mapped the page since.
         if misses.pending.is_none() {
             misses.pending = Some(miss);
-            self.faults.schedule();
+            misses.deadline_ns = now_ns.saturating_add(PATIENCE_NS);
+            self.deadline.start(misses.deadline_ns);
+            self.faults.schedule(&device.common.paging);
             port.count(Counter::PageFaults, u32::from(!doomed));
         }
-        if doomed {
+        if doomed || now_ns >= misses.deadline_ns {
             Fault::Denied
         } else {
             Fault::Later

@@ -18,20 +18,20 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
+        Arc,
         Mutex, //
     },
 };
 use rdma::{
     deferred::{
-        Handler,
-        Work, //
+        Detached,
+        Handler, //
     },
     mr::{
         Access,
         Advice,
         Mirror, //
     },
-    table::Table,
     wr::Sge, //
 };
 
@@ -53,7 +53,7 @@ fn fetch(mirror: &Mirror, bytes: Range<usize>, advice: Advice, stop: impl Fn() -
 
 #[pin_data]
 struct Prefetcher {
-    mirror: Mirror,
+    mirror: Arc<Mirror>,
     #[pin]
     backlog: Mutex<KVec<(Range<usize>, Advice)>>,
     stopping: Atomic<bool>,
@@ -69,31 +69,32 @@ impl Handler for Prefetcher {
     }
 }
 
-/// The memory of a region that is paged on demand. Dropping it sleeps.
-pub(super) struct Paged(Pin<KBox<Work<Prefetcher>>>);
+/// The memory of a region that is paged on demand. Dropping it sleeps, but not for a page fault.
+pub(super) struct Paged(Detached<Prefetcher>);
 
 impl Paged {
     pub(super) fn new(device: &Device, mirror: Mirror) -> Result<Self> {
+        let mirror = Arc::new(mirror, GFP_KERNEL_ACCOUNT)?;
         let prefetcher = pin_init!(Prefetcher {
             mirror,
             backlog <- new_mutex!(KVec::new()),
             stopping: Atomic::new(false),
         });
-        let work = Work::on(device.common.paging.clone(), prefetcher);
-        KBox::pin_init(work, GFP_KERNEL_ACCOUNT).map(Self)
+        Detached::new(&device.common.paging, prefetcher).map(Self)
     }
 
+    /// Whoever fetches pages does so through a clone, and lets go of the region first.
     #[inline]
-    pub(super) fn mirror(&self) -> &Mirror {
+    pub(super) fn mirror(&self) -> &Arc<Mirror> {
         &self.0.handler().mirror
     }
 
     /// Leaves `bytes` to the worker, unless that has too much to do.
-    fn defer(&self, bytes: Range<usize>, advice: Advice) -> bool {
+    fn defer(&self, device: &Device, bytes: Range<usize>, advice: Advice) -> bool {
         let mut backlog = self.0.handler().backlog.lock();
         let taken =
             backlog.len() < BACKLOG && backlog.push((bytes, advice), GFP_KERNEL_ACCOUNT).is_ok();
-        self.0.schedule();
+        self.0.schedule(&device.common.paging);
         taken
     }
 }
@@ -105,14 +106,14 @@ impl Drop for Paged {
 }
 
 /// Checks that `range` can take `advice`, and calls `then` with its memory and its bytes in that.
-fn with_range(
-    table: &Table<Key>,
+fn with_range<R>(
+    device: &Device,
     pd: Pd,
     advice: Advice,
     range: &Sge,
-    then: impl FnOnce(&Paged, Range<usize>) -> Result,
-) -> Result {
-    let found = Key::find(table, range.lkey).ok_or(EFAULT)?;
+    then: impl FnOnce(&Paged, Range<usize>) -> R,
+) -> Result<R> {
+    let found = Key::find(&device.regions, range.lkey).ok_or(EFAULT)?;
     if matches!(*found, Key::Window(_)) {
         return Err(EINVAL);
     }
@@ -126,31 +127,34 @@ fn with_range(
     };
     let start = region.grant.offset(range.addr, range.length.into());
     let start = start.ok_or(EFAULT)?;
-    then(paged, start..start.saturating_add(range.length as usize))
+    Ok(then(
+        paged,
+        start..start.saturating_add(range.length as usize),
+    ))
 }
 
 /// Does what `ibv_advise_mr` asks, unless any of the ranges is wrong.
 pub(super) fn advise(
-    table: &Table<Key>,
+    device: &Device,
     pd: Pd,
     advice: Advice,
     ranges: &[Sge],
     wait: bool,
 ) -> Result {
     for range in ranges {
-        with_range(table, pd, advice, range, |_, _| Ok(()))?;
+        with_range(device, pd, advice, range, |_, _| ())?;
     }
-    ranges.iter().try_for_each(|range| {
-        with_range(table, pd, advice, range, |paged, bytes| {
-            if !wait && paged.defer(bytes.clone(), advice) {
-                return Ok(());
-            }
-            let fetched = fetch(paged.mirror(), bytes, advice, rdma::mr::is_killed);
+    for range in ranges {
+        let left = with_range(device, pd, advice, range, |paged, bytes| {
+            let is_ours = wait || !paged.defer(device, bytes.clone(), advice);
+            is_ours.then(|| (paged.mirror().clone(), bytes))
+        })?;
+        if let Some((mirror, bytes)) = left {
+            let fetched = fetch(&mirror, bytes, advice, rdma::mr::is_killed);
             if wait {
-                fetched
-            } else {
-                Ok(())
+                fetched?;
             }
-        })
-    })
+        }
+    }
+    Ok(())
 }

@@ -177,6 +177,6 @@ impl MemoryRegion<Rox> for Mr {
     }
 
     fn advise(rox: &Rox, pd: &Pd, advice: Advice, ranges: &[Sge], wait: bool) -> Result {
-        prefetch::advise(&rox.device.regions, *pd, advice, ranges, wait)
+        prefetch::advise(&rox.device, *pd, advice, ranges, wait)
     }
 }

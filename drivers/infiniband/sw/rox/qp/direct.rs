@@ -5,6 +5,9 @@
 //! The sender borrows the destination's receive half, and has its answers when the call returns. So
 //! no burst that refers to memory is ever queued. What is left of a long READ, the sender fetches
 //! in its next run.
+//!
+//! The peer's pages are for the peer's own pager to fetch, so that a fault that never ends harms
+//! only their owner. That pager does not know the sender, which therefore looks again by its timer.
 
 use super::{
     half::Budget,
@@ -135,7 +138,7 @@ impl Borrowed<'_> {
         }
         self.receiver.is_fetched_from = true;
 
-        let (mut answers, peer_wire) = self.receiver.answers(peer, &qp.send_pager);
+        let (mut answers, peer_wire) = self.receiver.answers(peer);
         while answers.are_owed() {
             if budget.is_spent() || qp.state() == State::Error {
                 return Some(Pause::Budget);
@@ -153,7 +156,7 @@ impl Borrowed<'_> {
                 Err(Halt { sent: 0, fault })
             });
             if !sent {
-                return Some(Pause::Pager);
+                return Some(Pause::Pace);
             }
         }
         if let Some(ack) = answers.take_ack() {

@@ -23,7 +23,6 @@ use crate::{
         Buffer,
         Cursor,
         Fault,
-        Pager,
         Payload, //
     },
     path::{
@@ -81,8 +80,6 @@ pub(super) struct Delivery<'a> {
     pub(super) pkey: Pkey,
     pub(super) burst: &'a Burst,
     pub(super) datagram: Option<(Grh, Deth)>,
-    /// That of the half whose runner brings it.
-    pub(super) pager: &'a Pager,
 }
 
 pub(crate) struct Receiver {
@@ -194,17 +191,11 @@ impl Receiver {
     }
 
     #[inline]
-    fn split<'a, P>(
-        &'a mut self,
-        qp: &'a Qp,
-        pager: &'a Pager,
-        payload: P,
-    ) -> (&'a mut Responder, Queue<'a, P>) {
+    fn split<'a, P>(&'a mut self, qp: &'a Qp, payload: P) -> (&'a mut Responder, Queue<'a, P>) {
         let queue = Queue {
             qp,
             wire: &self.wire,
             window: &mut self.window,
-            pager,
             payload,
             origin: None,
         };
@@ -212,12 +203,8 @@ impl Receiver {
     }
 
     #[inline]
-    pub(super) fn answers<'a>(
-        &'a mut self,
-        qp: &'a Qp,
-        pager: &'a Pager,
-    ) -> (Answers<'a>, &'a Wire) {
-        let (responder, queue) = self.split(qp, pager, ());
+    pub(super) fn answers<'a>(&'a mut self, qp: &'a Qp) -> (Answers<'a>, &'a Wire) {
+        let (responder, queue) = self.split(qp, ());
         let wire = queue.wire;
         (Answers { responder, queue }, wire)
     }
@@ -254,11 +241,7 @@ impl Receiver {
         payload: &mut impl Payload,
     ) -> Result<(), Halt> {
         let Delivery {
-            ends,
-            pkey,
-            burst,
-            pager,
-            ..
+            ends, pkey, burst, ..
         } = *delivery;
         let (state, packets) = (qp.state(), burst.packet_count());
         let ready = matches!(state, State::Rtr | State::Rts | State::Sqd | State::Sqe);
@@ -272,11 +255,11 @@ impl Receiver {
                 return Ok(());
             };
             let mut payload = WithGrh::new(grh, *deth, burst, payload);
-            let (responder, mut queue) = self.split(qp, pager, &mut payload);
+            let (responder, mut queue) = self.split(qp, &mut payload);
             queue.origin = Some((deth.source.get(), network));
             responder.receive(&mut queue, burst)
         } else if self.wire.admit(qp, ready, ends, pkey, packets) {
-            let (responder, mut queue) = self.split(qp, pager, payload);
+            let (responder, mut queue) = self.split(qp, payload);
             let outcome = responder.receive(&mut queue, burst);
             if outcome.first_request && state == State::Rtr {
                 qp.events.raise(Event::Established);
@@ -313,7 +296,7 @@ impl Receiver {
     /// Sends what the responder owes by UDP, and returns whether it must be run again.
     #[inline]
     fn answer(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
-        let (mut answers, wire) = self.answers(qp, &qp.receive_pager);
+        let (mut answers, wire) = self.answers(qp);
         let mut udp = Outbound::new(&qp.device, wire, bh, Traffic::Responses);
         let mut may_stop = false;
         while answers.are_owed() {
@@ -342,7 +325,7 @@ impl Receiver {
 
     /// Completes the receives of a QP in ERR, and returns whether more may remain.
     fn flush(&mut self, qp: &Qp, budget: &mut Budget) -> bool {
-        let (responder, mut queue) = self.split(qp, &qp.receive_pager, ());
+        let (responder, mut queue) = self.split(qp, ());
         let unfinished = responder.flush(&mut queue, budget.take_steps());
         if !unfinished
             && matches!(qp.rq, Posted::Shared(..))
@@ -374,7 +357,6 @@ impl Job for Receiver {
                 pkey: packet.pkey,
                 burst,
                 datagram,
-                pager: &qp.receive_pager,
             };
             // The ICRC has read these bytes already. If they fail now, they never arrived.
             let halt = self.execute(qp, &delivery, &mut payload).err()?;

@@ -11,7 +11,6 @@ use crate::{
         Cursor,
         Fault,
         Keys,
-        Pager,
         Payload, //
     },
     path::Wire,
@@ -50,8 +49,6 @@ pub(super) struct Queue<'a, P> {
     pub(super) qp: &'a Qp,
     pub(super) wire: &'a Wire,
     pub(super) window: &'a mut Window<RecvHeader>,
-    /// The runner's: on the same-device path, that is the sender.
-    pub(super) pager: &'a Pager,
     /// Of the burst in hand.
     pub(super) payload: P,
     /// If that is a datagram, the QP and the network that it came from.
@@ -78,7 +75,8 @@ impl<'a, P> Queue<'a, P> {
     /// Returns the keys that a peer may use.
     #[inline]
     pub(super) fn keys(&self) -> Keys<'a> {
-        self.qp.keys(self.qp.pd, self.pager, &self.wire.port)
+        self.qp
+            .keys(self.qp.pd, &self.qp.receive_pager, &self.wire.port)
     }
 
     fn count_error(&self, status: Status) {
@@ -167,7 +165,7 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
                     Posted::Shared(srq, _) => srq.pd,
                     _ => qp.pd,
                 };
-                let keys = qp.keys(pd, self.pager, &self.wire.port);
+                let keys = qp.keys(pd, &qp.receive_pager, &self.wire.port);
                 let entry = self.window.get(self.window.oldest());
                 let buffer = entry.ok_or(PlaceError::Device)?.buffer(&qp.rq);
                 Cursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)

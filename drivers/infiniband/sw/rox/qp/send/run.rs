@@ -208,9 +208,13 @@ impl Run<'_> {
             let mut transmit = *first;
             let recorded = loop {
                 let was_crowded = peer.owes_responses();
-                if let Err(pause) = self.deliver(peer, to, &transmit) {
-                    // If the peer only lacked room for another response, no pager will wake us.
-                    break Err(if was_crowded { Pause::Budget } else { pause });
+                if self.deliver(peer, to, &transmit).is_err() {
+                    // Taking its answers gives a peer room for another response.
+                    break Err(if was_crowded {
+                        Pause::Budget
+                    } else {
+                        Pause::Pace
+                    });
                 }
                 // As on the wire, the bursts of one run share an ACK.
                 let goes_on = to.datagram.is_none() && peer.owes_at_most_an_ack();
@@ -243,7 +247,6 @@ impl Run<'_> {
             pkey: PKEY,
             burst: &transmit.burst,
             datagram: (to.datagram.as_ref()).map(|(route, deth)| (route.grh(), *deth)),
-            pager: &self.qp.send_pager,
         };
         let mut payload = Self::payload(&self.queue, transmit);
         let delivered = peer.deliver(self.queue.wire, &delivery, &mut payload);

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work that may never end, so that its owner must not wait for it.
+//!
+//! A page fault is such work: a process can back its memory with a file that it serves itself.
+
+use super::Handler;
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::{
+    module::{
+        this_module,
+        ModuleMetadata, //
+    },
+    prelude::*,
+    sync::Arc,
+    workqueue::{
+        self,
+        impl_has_work,
+        new_work,
+        Work,
+        WorkItem, //
+    },
+};
+
+/// A workqueue for [`Detached`] work, which may wait for memory reclaim.
+///
+/// A module must drop this before it exits. That waits only for runs that are returning.
+///
+/// # Invariants
+///
+/// `raw` owns a workqueue.
+pub struct DetachedQueue {
+    raw: NonNull<bindings::workqueue_struct>,
+    module: &'static ThisModule,
+}
+
+// SAFETY: A workqueue belongs to no thread.
+unsafe impl Send for DetachedQueue {}
+
+// SAFETY: A workqueue does its own locking.
+unsafe impl Sync for DetachedQueue {}
+
+impl DetachedQueue {
+    /// Creates one for the work of module `M`. May sleep.
+    pub fn new<M: ModuleMetadata>(name: &CStr) -> Result<Self> {
+        // SAFETY: `name` is a C string, which the workqueue copies.
+        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), false) };
+        // INVARIANT: It was just allocated.
+        Ok(Self {
+            raw: NonNull::new(queue).ok_or(ENOMEM)?,
+            module: this_module::<M>(),
+        })
+    }
+}
+
+impl Drop for DetachedQueue {
+    fn drop(&mut self) {
+        // SAFETY: This owns the workqueue, and nobody else can add to it any more.
+        unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) };
+    }
+}
+
+/// # Invariants
+///
+/// Each time that `work` is pending or running, it has a reference to `module`.
+#[pin_data]
+struct Job<H: Handler> {
+    #[pin]
+    work: Work<Self>,
+    module: &'static ThisModule,
+    #[pin]
+    handler: H,
+}
+
+impl_has_work! {
+    impl{H: Handler} HasWork<Self> for Job<H> { self.work }
+}
+
+impl<H: Handler> WorkItem for Job<H> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let module = this.module;
+        this.handler.run();
+        drop(this);
+        // SAFETY: Gives up the reference of the type invariant. The module then stays until this
+        // has returned, because it destroys the queue first.
+        unsafe { bindings::module_put(module.as_ptr().cast()) };
+    }
+}
+
+/// A handler that runs soon after it is scheduled, even if this has been dropped by then.
+///
+/// Until a run has ended, the module is in use and cannot be unloaded.
+pub struct Detached<H: Handler>(Arc<Job<H>>);
+
+impl<H: Handler> Detached<H> {
+    /// Makes one for `queue`, charged to the current task's cgroup.
+    pub fn new(queue: &DetachedQueue, handler: impl PinInit<H>) -> Result<Self> {
+        let job = pin_init!(Job {
+            work <- new_work!("Detached::work"),
+            module: queue.module,
+            handler <- handler,
+        });
+        Arc::pin_init(job, GFP_KERNEL_ACCOUNT).map(Self)
+    }
+
+    /// Has the handler begin a run after this call, from any context, unless the module is exiting.
+    pub fn schedule(&self, queue: &DetachedQueue) {
+        let module = self.0.module.as_ptr().cast();
+        // SAFETY: The module is the running one, or null if that is built in.
+        if !unsafe { bindings::try_module_get(module) } {
+            return;
+        }
+        // SAFETY: The workqueue lives as long as `queue`, by its invariant.
+        let queue = unsafe { workqueue::Queue::from_raw(queue.raw.as_ptr().cast()) };
+        // INVARIANT: The reference goes with the work, unless that has one already.
+        if queue.enqueue(self.0.clone()).is_err() {
+            // SAFETY: Gives up the reference that was just taken.
+            unsafe { bindings::module_put(module) };
+        }
+    }
+
+    /// Returns the handler.
+    #[inline]
+    pub fn handler(&self) -> &H {
+        &self.0.handler
+    }
+}

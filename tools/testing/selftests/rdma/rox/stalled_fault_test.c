@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+/* On-demand regions whose owner never lets a page fault end. */
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <linux/userfaultfd.h>
+
+#include "lib/harness.h"
+#include "lib/keys.h"
+
+#define SIZE (64 * KIB)
+#define ON_DEMAND (EVERY_RIGHT | IBV_ACCESS_ON_DEMAND)
+#define WRITE IBV_WR_RDMA_WRITE
+
+/* A region, and the userfaultfd that its faults wait for. */
+struct trap {
+	struct ibv_mr *mr;
+	int fd;
+};
+
+static struct trap trap_set(struct port *port)
+{
+	struct uffdio_api api = { .api = UFFD_API };
+	void *buf = alloc_pages(SIZE);
+	struct uffdio_register range = { { (uintptr_t)buf, SIZE }, UFFDIO_REGISTER_MODE_MISSING };
+	struct trap trap = {
+		.mr = ibv_reg_mr(port->pd, buf, SIZE, ON_DEMAND),
+		.fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK),
+	};
+
+	REQUIRE(trap.mr && trap.fd >= 0);
+	REQUIRE(!ioctl(trap.fd, UFFDIO_API, &api) && !ioctl(trap.fd, UFFDIO_REGISTER, &range));
+	return trap;
+}
+
+static bool springs(const struct trap *trap)
+{
+	return WAIT_FOR(readable(trap->fd));
+}
+
+/* Posts a WRITE whose source or destination is the trap. */
+static struct pair *write_with(struct port *a, struct port *b, struct trap *trap, bool source)
+{
+	/* Without a time-out, only the responder can end the wait. */
+	struct pair *pair = pair_connect(a, b, OPTIONS(.timeout = 0));
+	struct request req;
+
+	*trap = trap_set(source ? a : b);
+	request_init(&req, &pair->a, WRITE, 1, 0, 100);
+	if (source) {
+		req.sge.addr = (uintptr_t)trap->mr->addr;
+		req.sge.lkey = trap->mr->lkey;
+	} else {
+		req.wr.wr.rdma.remote_addr = (uintptr_t)trap->mr->addr;
+		req.wr.wr.rdma.rkey = trap->mr->rkey;
+	}
+	REQUIRE(!submit(&pair->a, &req) && springs(trap));
+	return pair;
+}
+
+/* One test, since each wait is ten seconds. */
+TEST(requests_fail_in_time_and_only_the_owner_suffers)
+{
+	struct port *a = port_open(DEVICE_A, host_a.addr), *b = port_open(DEVICE_B, host_b.addr);
+	struct trap traps[3];
+	struct pair *own = write_with(a, a, &traps[0], true);
+	struct pair *near = write_with(a, a, &traps[1], false);
+	struct pair *far = write_with(a, b, &traps[2], false);
+	struct end *sender = &near->a;
+
+	EXPECT_TRUE(transfers(&pair_connect(a, b, OPTIONS())->a, WRITE, 0, SIZE));
+	EXPECT_TRUE(completes(&own->a, 1, IBV_WC_LOC_PROT_ERR));
+	EXPECT_TRUE(completes(&near->a, 1, IBV_WC_REM_ACCESS_ERR));
+	EXPECT_TRUE(completes(&far->a, 1, IBV_WC_REM_ACCESS_ERR));
+
+	/* The sender's own faults are still served, while its peer's is not. */
+	sender->buf = alloc_pages(SIZE);
+	sender->mr = ibv_reg_mr(a->pd, sender->buf, SIZE, ON_DEMAND);
+	ASSERT_NE(NULL, sender->mr);
+	pair_restart(near);
+	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
+	for_each(trap, traps)
+		EXPECT_TRUE(readable(trap->fd));
+}
+
+TEST(everything_can_be_destroyed)
+{
+	struct port *a = port_open(DEVICE_A, host_a.addr), *b = port_open(DEVICE_B, host_b.addr);
+	struct trap traps[4] = { trap_set(b) };
+	struct ibv_sge all = { (uintptr_t)traps[0].mr->addr, SIZE, traps[0].mr->lkey };
+
+	ASSERT_EQ(0, ibv_advise_mr(b->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &all, 1));
+	ASSERT_TRUE(springs(&traps[0]));
+	EXPECT_EQ(0, ibv_dereg_mr(traps[0].mr));
+
+	pair_destroy(write_with(a, a, &traps[1], true));
+	EXPECT_EQ(0, ibv_dereg_mr(traps[1].mr));
+
+	write_with(a, a, &traps[2], false);
+	write_with(a, b, &traps[3], false);
+	devices_remove();
+	EXPECT_FALSE(device_exists(DEVICE_A) || device_exists(DEVICE_B));
+
+	EXPECT_NE(0, syscall(SYS_delete_module, "rdma_rox", O_NONBLOCK));
+	EXPECT_EQ(EWOULDBLOCK, errno);
+	for_each(trap, traps) {
+		EXPECT_TRUE(readable(trap->fd));
+		close(trap->fd);
+	}
+	EXPECT_TRUE(WAIT_FOR(!read_number("/sys/module/rdma_rox/refcnt")));
+}
+
+TEST_MAIN(bed_create)
