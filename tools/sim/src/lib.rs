@@ -8,6 +8,7 @@
 
 pub mod codec;
 mod endpoint;
+pub mod hostile;
 mod link;
 mod model;
 pub mod queues;

@@ -11,20 +11,33 @@ use std::{
 
 /// The SplitMix64 generator. Having our own keeps a seed's meaning fixed.
 #[derive(Clone, Debug)]
-pub struct Rng(u64);
+pub struct Rng {
+    state: u64,
+    /// Each of these changes one draw, the last first.
+    nudges: Vec<u8>,
+}
 
 impl Rng {
     /// Starts from a seed.
     pub fn new(seed: u64) -> Self {
-        Self(seed)
+        Self::nudged(seed, &[])
+    }
+
+    /// Starts from a seed, and lets a fuzzer change each of the first draws by itself.
+    pub fn nudged(seed: u64, nudges: &[u8]) -> Self {
+        Self {
+            state: seed,
+            nudges: nudges.iter().rev().copied().collect(),
+        }
     }
 
     /// Returns 64 random bits.
     pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ (z >> 31)
+        let nudge = u64::from_ne_bytes([self.nudges.pop().unwrap_or(0); 8]);
+        z ^ (z >> 31) ^ nudge
     }
 
     /// Returns a number in the range.

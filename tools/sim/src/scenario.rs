@@ -161,6 +161,21 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Adds any of the troubles that fail no request.
+    pub fn with_troubles(mut self, rng: &mut Rng) -> Self {
+        for trouble in [
+            Self::with_harm,
+            Self::with_late_receives,
+            Self::with_stalls,
+            Self::with_pauses,
+        ] {
+            if rng.percent(50) {
+                self = trouble(self, rng);
+            }
+        }
+        self
+    }
+
     /// Makes traffic in both directions, with nothing in its way.
     pub fn new(rng: &mut Rng, service: Service, path: Path) -> Self {
         let mtu = Mtu::from_code(rng.pick(&[1, 1, 1, 2, 3, 4, 5])).unwrap();

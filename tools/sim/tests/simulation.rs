@@ -27,21 +27,6 @@ use sim::{
 
 const PATHS: [Path; 3] = [Path::Wire, Path::Direct, Path::Mixed];
 
-/// Adds any of the troubles that fail no request.
-fn troubled(rng: &mut Rng, mut scenario: Scenario) -> Scenario {
-    for trouble in [
-        Scenario::with_harm,
-        Scenario::with_late_receives,
-        Scenario::with_stalls,
-        Scenario::with_pauses,
-    ] {
-        if rng.percent(50) {
-            scenario = trouble(scenario, rng);
-        }
-    }
-    scenario
-}
-
 fn reliable(rng: &mut Rng, paths: &[Path]) -> Scenario {
     let path = rng.pick(paths);
     Scenario::new(rng, Rc, path)
@@ -104,7 +89,7 @@ fn everything_arrives_over_a_harmful_link() {
 fn everything_arrives_despite_all_troubles_and_a_changing_path() {
     let make = |rng: &mut Rng| {
         let scenario = reliable(rng, &PATHS);
-        troubled(rng, scenario)
+        scenario.with_troubles(rng)
     };
     explore(2500, make, |_, _| {});
 }
@@ -113,7 +98,7 @@ fn everything_arrives_despite_all_troubles_and_a_changing_path() {
 fn too_few_resources_cause_no_wrong_result_and_without_loss_no_error() {
     let make = |rng: &mut Rng| {
         let scenario = reliable(rng, &PATHS).with_too_few_resources(rng);
-        troubled(rng, scenario)
+        scenario.with_troubles(rng)
     };
     explore(1000, make, |_, _| {});
 }
@@ -122,7 +107,7 @@ fn too_few_resources_cause_no_wrong_result_and_without_loss_no_error() {
 fn a_mistake_fails_its_own_request_and_flushes_the_rest() {
     let make = |rng: &mut Rng| {
         let scenario = reliable(rng, &PATHS).with_mistake(rng);
-        troubled(rng, scenario)
+        scenario.with_troubles(rng)
     };
     explore(3000, make, |_, _| {});
 }
@@ -158,7 +143,7 @@ fn without_loss_every_unreliable_message_arrives() {
 fn an_unreliable_message_arrives_whole_or_not_at_all() {
     let make = |rng: &mut Rng| {
         let scenario = unreliable(rng, &PATHS).with_harm(rng);
-        troubled(rng, scenario)
+        scenario.with_troubles(rng)
     };
     explore(1500, make, |_, _| {});
 }
@@ -167,7 +152,7 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
 fn an_unreliable_qp_recovers_from_a_mistake() {
     let make = |rng: &mut Rng| {
         let scenario = unreliable(rng, &PATHS).with_mistake(rng);
-        troubled(rng, scenario)
+        scenario.with_troubles(rng)
     };
     explore(1000, make, |_, _| {});
 }
@@ -189,7 +174,7 @@ fn the_scenarios_reach_every_kind_of_recovery() {
     let rng = &mut Rng::new(0);
     for _ in 0..50 {
         let scenario = reliable(rng, &PATHS);
-        for end in World::play(&troubled(rng, scenario), false) {
+        for end in World::play(&scenario.with_troubles(rng), false) {
             missing.retain(|&e| end.sends.counters[e] + end.receives.counters[e] == 0);
         }
     }
