@@ -158,9 +158,18 @@ impl Slot {
         token.complete(room, self.invalidated)
     }
 
-    /// Returns the address of the device that the request was posted to.
-    pub(crate) fn device(&self) -> Option<usize> {
-        Some(self.token.as_ref()?.ledger.device.addr())
+    /// Returns whether the request may invalidate a key of `device`, and notes that it is about to.
+    ///
+    /// The caller has the claim of the key's lease, which orders this with [`Self::may_register`].
+    pub(crate) fn begin_invalidation(&self, device: usize) -> bool {
+        let token = self.token.as_ref();
+        let token = token.filter(|token| token.ledger.device.addr() == device);
+        token.map(Token::bar_earlier_registrations).is_some()
+    }
+
+    /// Returns whether no later request of the same queue has invalidated a key.
+    pub(crate) fn may_register(&self) -> bool {
+        self.token.as_ref().is_some_and(Token::may_register)
     }
 
     /// Returns what a fast registration registers, until it has.

@@ -139,13 +139,13 @@ impl FastRegion {
     /// Executes the request in `slot`, once.
     ///
     /// The request must be for this region, which must be free and not have been mapped since.
+    /// No later request of its queue may have invalidated a key.
     pub fn register(&self, slot: &mut Slot) -> Result<(), Refusal> {
-        let request = &mut slot.pages;
-        let pages = request.as_ref().ok_or(Refusal::Denied)?;
+        let pages = slot.pages.as_ref().ok_or(Refusal::Denied)?;
         let ours = Arc::ptr_eq(&pages.staged, &self.staged);
         let keeps_index = |key| fast_keys::index(key) == fast_keys::index(pages.key);
-        let mut mapping =
-            (self.mapping).revoke(|key, valid, _| ours && !valid && keeps_index(key))?;
+        let mut mapping = (self.mapping)
+            .revoke(|key, valid, _| ours && !valid && keeps_index(key) && slot.may_register())?;
         {
             let staged = self.staged.lock();
             if staged.generation != pages.generation || pages.length > staged.extent.len as u64 {
@@ -163,14 +163,15 @@ impl FastRegion {
         (mapping.iova, mapping.access) = (pages.iova, pages.access);
         // INVARIANT: The pages are those that were mapped when the user posted the request.
         mapping.rekey(pages.key, true);
-        *request = None;
+        slot.pages = None;
         Ok(())
     }
 
     /// Frees `key`, even if it is free already, if `allow` agrees to the rights that it last had.
     ///
     /// Only this lets a kernel user be told that the request in `slot` has invalidated the key.
-    /// That request must have been posted to the region's own device.
+    /// That request must have been posted to the region's own device. As with a card, a receive
+    /// then says only that the key was free at some time after it was posted.
     pub fn invalidate(
         &self,
         key: u32,
@@ -178,8 +179,8 @@ impl FastRegion {
         allow: impl FnOnce(Access) -> bool,
     ) -> Result<(), Refusal> {
         self.mapping.revoke(|current, _, mapping| {
-            let is_ours = |slot: &Slot| mapping.device.is_some() && slot.device() == mapping.device;
-            current == key && slot.as_deref().is_none_or(is_ours) && allow(mapping.access)
+            let begins = |slot: &Slot| mapping.device.is_some_and(|it| slot.begin_invalidation(it));
+            current == key && allow(mapping.access) && slot.as_deref().is_none_or(begins)
         })?;
         if let Some(slot) = slot {
             slot.invalidated = Some(key);

@@ -8,7 +8,10 @@
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     sync::{
         Arc,
         Mutex, //
@@ -37,8 +40,10 @@ impl FastKeys {
     /// Takes the index of `key`, or fails with `EEXIST` if a region has it.
     pub(super) fn take(self: &Arc<Self>, key: u32) -> Result<TakenKey> {
         let index = index(key);
-        let mut indices = self.indices.lock();
-        match indices.try_create_and_insert(index, (), GFP_KERNEL)? {
+        // Not under the lock, which storage may need in order to free memory.
+        let node = RBTreeNode::new(index, (), GFP_KERNEL)?;
+        let other = self.indices.lock().insert(node);
+        match other {
             Some(_) => Err(EEXIST),
             None => Ok(TakenKey {
                 keys: self.clone(),

@@ -53,6 +53,8 @@ pub(crate) struct Ledger {
     reportable: Atomic<u64>,
     /// The oldest LOCAL_INV that was not carried out. Any success from it on would say that it was.
     failed: Atomic<u64>,
+    /// The latest request that has invalidated a key. An older REG_MR would undo that unseen.
+    invalidator: Atomic<u64>,
 }
 
 // SAFETY: The pointers are only compared, or handed back to the QP's user.
@@ -80,6 +82,7 @@ impl Ledger {
             turn: Atomic::new(0),
             reportable: Atomic::new(0),
             failed: Atomic::new(u64::MAX),
+            invalidator: Atomic::new(0),
         }
     }
 
@@ -209,6 +212,20 @@ impl Token {
         }
     }
 
+    /// Keeps all earlier requests from registering a region.
+    pub(super) fn bar_earlier_registrations(&self) {
+        let invalidator = &self.ledger.invalidator;
+        let mut latest = invalidator.load(Relaxed);
+        while latest < self.number {
+            latest = (invalidator.cmpxchg(latest, self.number, Full))
+                .map_or_else(|it| it, |_| self.number);
+        }
+    }
+
+    pub(super) fn may_register(&self) -> bool {
+        self.number >= self.ledger.invalidator.load(Relaxed)
+    }
+
     /// Ends a request whose buffer has `room` bytes, if it is the oldest.
     pub(super) fn complete(self, room: u64, invalidated: Option<u32>) -> Option<Completed> {
         self.end_turn().then(|| Completed {
@@ -255,10 +272,11 @@ impl Completed {
         };
         // The user frees the pages of a key that it believes to be invalid.
         let is_true = u32::from(completion.status) != bindings::IB_WC_SUCCESS
-            || match completion.extra {
-                Extra::Invalidated(key) => self.invalidated == Some(key),
-                _ => self.number < ledger.failed.load(Relaxed),
-            };
+            || (self.number < ledger.failed.load(Relaxed)
+                && match completion.extra {
+                    Extra::Invalidated(key) => self.invalidated == Some(key),
+                    _ => true,
+                });
         if !fits || !is_true || ledger.cq != cq {
             return None;
         }
