@@ -93,7 +93,11 @@ impl<H: Handler> WorkItem for Job<H> {
 /// A handler that runs soon after it is scheduled, even if this has been dropped by then.
 ///
 /// Until a run has ended, the module is in use and cannot be unloaded.
-pub struct Detached<H: Handler>(Arc<Job<H>>);
+pub struct Detached<H: Handler> {
+    job: Arc<Job<H>>,
+    /// The address of its queue. It holds no reference, which one of its own runs might drop.
+    queue: usize,
+}
 
 impl<H: Handler> Detached<H> {
     /// Makes one for `queue`, charged to the current task's cgroup.
@@ -103,12 +107,20 @@ impl<H: Handler> Detached<H> {
             module: queue.module,
             handler <- handler,
         });
-        Arc::pin_init(job, GFP_KERNEL_ACCOUNT).map(Self)
+        Ok(Self {
+            job: Arc::pin_init(job, GFP_KERNEL_ACCOUNT)?,
+            queue: queue.raw.addr().get(),
+        })
     }
 
     /// Has the handler begin a run after this call, from any context, unless the module is exiting.
+    ///
+    /// Does nothing unless `queue` is the one that it was made for: runs on two could overlap.
     pub fn schedule(&self, queue: &DetachedQueue) {
-        let module = self.0.module.as_ptr().cast();
+        if queue.raw.addr().get() != self.queue {
+            return;
+        }
+        let module = self.job.module.as_ptr().cast();
         // SAFETY: The module is the running one, or null if that is built in.
         if !unsafe { bindings::try_module_get(module) } {
             return;
@@ -116,7 +128,7 @@ impl<H: Handler> Detached<H> {
         // SAFETY: The workqueue lives as long as `queue`, by its invariant.
         let queue = unsafe { workqueue::Queue::from_raw(queue.raw.as_ptr().cast()) };
         // INVARIANT: The reference goes with the work, unless that has one already.
-        if queue.enqueue(self.0.clone()).is_err() {
+        if queue.enqueue(self.job.clone()).is_err() {
             // SAFETY: Gives up the reference that was just taken.
             unsafe { bindings::module_put(module) };
         }
@@ -125,6 +137,6 @@ impl<H: Handler> Detached<H> {
     /// Returns the handler.
     #[inline]
     pub fn handler(&self) -> &H {
-        &self.0.handler
+        &self.job.handler
     }
 }

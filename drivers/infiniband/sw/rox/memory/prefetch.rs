@@ -38,7 +38,7 @@ use rdma::{
 /// The bytes that are fetched before looking whether to go on.
 const STEP: usize = SZ_2M;
 
-/// The most ranges that wait for one region's worker. Whoever has more fetches them itself.
+/// The most ranges that wait for one region's worker. More are ignored, as advice may be.
 const BACKLOG: usize = 256;
 
 /// Fetches `bytes` step by step, until that fails or `stop` says so.
@@ -90,12 +90,11 @@ impl Paged {
     }
 
     /// Leaves `bytes` to the worker, unless that has too much to do.
-    fn defer(&self, device: &Device, bytes: Range<usize>, advice: Advice) -> bool {
+    fn defer(&self, device: &Device, bytes: Range<usize>, advice: Advice) {
         let mut backlog = self.0.handler().backlog.lock();
-        let taken =
-            backlog.len() < BACKLOG && backlog.push((bytes, advice), GFP_KERNEL_ACCOUNT).is_ok();
-        self.0.schedule(&device.common.paging);
-        taken
+        if backlog.len() < BACKLOG && backlog.push((bytes, advice), GFP_KERNEL_ACCOUNT).is_ok() {
+            self.0.schedule(&device.common.paging);
+        }
     }
 }
 
@@ -145,15 +144,13 @@ pub(super) fn advise(
         with_range(device, pd, advice, range, |_, _| ())?;
     }
     for range in ranges {
-        let left = with_range(device, pd, advice, range, |paged, bytes| {
-            let is_ours = wait || !paged.defer(device, bytes.clone(), advice);
-            is_ours.then(|| (paged.mirror().clone(), bytes))
-        })?;
-        if let Some((mirror, bytes)) = left {
-            let fetched = fetch(&mirror, bytes, advice, rdma::mr::is_killed);
-            if wait {
-                fetched?;
-            }
+        if wait {
+            let open = |paged: &Paged, bytes| (paged.mirror().clone(), bytes);
+            let (mirror, bytes) = with_range(device, pd, advice, range, open)?;
+            fetch(&mirror, bytes, advice, rdma::mr::is_killed)?;
+        } else {
+            let defer = |paged: &Paged, bytes| paged.defer(device, bytes, advice);
+            with_range(device, pd, advice, range, defer)?;
         }
     }
     Ok(())

@@ -7,7 +7,8 @@
 //! in its next run.
 //!
 //! The peer's pages are for the peer's own pager to fetch, so that a fault that never ends harms
-//! only their owner. That pager does not know the sender, which therefore looks again by its timer.
+//! only their owner's connections. That pager does not know the sender, which therefore looks again
+//! by its timer, or sends a datagram by UDP instead.
 
 use super::{
     half::Budget,

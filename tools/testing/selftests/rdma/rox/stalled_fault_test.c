@@ -1,44 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* On-demand regions whose owner never lets a page fault end. */
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include <linux/userfaultfd.h>
-
 #include "lib/harness.h"
-#include "lib/keys.h"
+#include "lib/trap.h"
 
-#define SIZE (64 * KIB)
+#define SIZE TRAP_SIZE
 #define ON_DEMAND (EVERY_RIGHT | IBV_ACCESS_ON_DEMAND)
 #define WRITE IBV_WR_RDMA_WRITE
-
-/* A region, and the userfaultfd that its faults wait for. */
-struct trap {
-	struct ibv_mr *mr;
-	int fd;
-};
-
-static struct trap trap_set(struct port *port)
-{
-	struct uffdio_api api = { .api = UFFD_API };
-	void *buf = alloc_pages(SIZE);
-	struct uffdio_register range = { { (uintptr_t)buf, SIZE }, UFFDIO_REGISTER_MODE_MISSING };
-	struct trap trap = {
-		.mr = ibv_reg_mr(port->pd, buf, SIZE, ON_DEMAND),
-		.fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK),
-	};
-
-	REQUIRE(trap.mr && trap.fd >= 0);
-	REQUIRE(!ioctl(trap.fd, UFFDIO_API, &api) && !ioctl(trap.fd, UFFDIO_REGISTER, &range));
-	return trap;
-}
-
-static bool springs(const struct trap *trap)
-{
-	return WAIT_FOR(readable(trap->fd));
-}
 
 /* Posts a WRITE whose source or destination is the trap. */
 static struct pair *write_with(struct port *a, struct port *b, struct trap *trap, bool source)
@@ -83,6 +52,28 @@ TEST(requests_fail_in_time_and_only_the_owner_suffers)
 	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
 	for_each(trap, traps)
 		EXPECT_TRUE(readable(trap->fd));
+}
+
+TEST(a_datagram_sender_is_not_held_up)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct pair *pair = pair_connect(port, port, OPTIONS(.type = IBV_QPT_UD));
+	struct end *stalled = &pair_connect(port, port, OPTIONS(.type = IBV_QPT_UD))->b;
+	struct trap trap = trap_set(port);
+	struct ibv_sge room = { (uintptr_t)trap.mr->addr, SIZE, trap.mr->lkey };
+	struct request req;
+
+	ASSERT_EQ(0, post_recv_list(stalled, 1, &room, 1));
+	request_init(&req, &pair->a, IBV_WR_SEND, 1, 0, 100);
+	req.wr.wr.ud.remote_qpn = stalled->qp->qp_num;
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	ASSERT_TRUE(succeeds(&pair->a, 1) && springs(&trap));
+	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
+
+	/* The datagram has waited at its receiver. */
+	EXPECT_TRUE(cq_is_empty(stalled));
+	close(trap.fd);
+	EXPECT_TRUE(succeeds(stalled, 1));
 }
 
 TEST(everything_can_be_destroyed)

@@ -164,35 +164,46 @@ impl Run<'_> {
             wire.port.count(Counter::TxDropNoRoute, 1);
             return self.record(transmit, Ok(()));
         };
-        match to
-            .is_local
-            .then(|| Peer::find(qp, self.bh, to.ends, to.qpn))
-        {
-            Some(Peer::Here(peer)) => self.send_direct(&peer, &to, transmit, budget),
+        let peer = (to.is_local).then(|| Peer::find(qp, self.bh, to.ends, to.qpn));
+        match peer {
+            Some(Peer::Here(peer)) => match self.send_direct(&peer, &to, transmit, budget) {
+                // One receiver's absent page must not hold up the datagrams for others.
+                Err(Pause::Pace) if to.datagram.is_some() => self.send_udp(&to, transmit, budget),
+                result => result,
+            },
             Some(Peer::Missing) => {
                 let (ends, packets) = (to.ends.reversed(), burst.packet_count());
                 direct::count_sent(wire, packets, burst.length);
                 (qp.device.common.addresses).count_drop(ends, Counter::RxDropUnknownQp, packets);
                 self.record(transmit, Ok(()))
             }
-            // Only RC has a window to hold it back.
-            _ if burst.service != Service::Rc && wire.is_full(Traffic::Requests) => {
-                Err(Pause::Pace)
-            }
-            _ => {
-                budget.on_wire = true;
-                let mut payload = Self::payload(&self.queue, transmit);
-                let sent = match &to.datagram {
-                    Some((route, deth)) => {
-                        (self.udp).send_datagram(route, to.qpn, *deth, burst, &mut payload)
-                    }
-                    None => self.udp.send_burst(burst, &mut payload),
-                };
-                let sent = sent.map_err(|unreadable| Halt::of(unreadable, &payload));
-                drop(payload);
-                self.record(transmit, sent)
-            }
+            Some(Peer::Elsewhere) | None => self.send_udp(&to, transmit, budget),
         }
+    }
+
+    #[inline]
+    fn send_udp(
+        &mut self,
+        to: &Destination,
+        transmit: &Transmit,
+        budget: &mut Budget,
+    ) -> Result<(), Pause> {
+        let burst = &transmit.burst;
+        // Only RC has a window to hold it back.
+        if burst.service != Service::Rc && self.queue.wire.is_full(Traffic::Requests) {
+            return Err(Pause::Pace);
+        }
+        budget.on_wire = true;
+        let mut payload = Self::payload(&self.queue, transmit);
+        let sent = match &to.datagram {
+            Some((route, deth)) => {
+                (self.udp).send_datagram(route, to.qpn, *deth, burst, &mut payload)
+            }
+            None => self.udp.send_burst(burst, &mut payload),
+        };
+        let sent = sent.map_err(|unreadable| Halt::of(unreadable, &payload));
+        drop(payload);
+        self.record(transmit, sent)
     }
 
     /// Sends a burst to a QP of this device, and on a connection, as many more as can follow it.
