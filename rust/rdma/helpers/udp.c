@@ -52,13 +52,16 @@ u64 rdma_helper_sock_net_cookie(const struct sock *sk)
 	return sock_net(sk)->net_cookie;
 }
 
-/* Opens an unbound socket in @net, or without one in the initial namespace. */
+/* Opens an unbound socket in @net, or without one in the current task's. */
 struct socket *rdma_helper_udp_socket(struct net *net)
 {
 	struct socket *sock;
 	int err;
 
-	err = sock_create_kern(net ?: &init_net, AF_INET, SOCK_DGRAM, 0, &sock);
+	/* A task that is exiting has no namespaces. */
+	if (!net)
+		net = current->nsproxy ? current->nsproxy->net_ns : &init_net;
+	err = sock_create_kern(net, AF_INET, SOCK_DGRAM, 0, &sock);
 	return err ? ERR_PTR(err) : sock;
 }
 
@@ -181,6 +184,17 @@ static void udp_flow_make_batch(const struct rdma_udp_flow *flow,
 					  flow->daddr.s6_addr32[3], 0);
 }
 
+/* An IPv6 route points into its namespace, which only the skb's owner keeps. */
+static bool udp_flow_can_charge(const struct rdma_udp_flow *flow,
+				struct sk_buff *skb, struct sock *payer)
+{
+	if (udp_flow_is_ipv6(flow) &&
+	    !net_eq(sock_net(payer), sock_net(flow->sock->sk)))
+		return false;
+	return sk_wmem_alloc_get(payer) < UDP_UNRESOLVED_CHARGE ||
+	       udp_flow_resolved(flow, skb_dst(skb));
+}
+
 /*
  * Sends the first @len bytes after the UDP header, and consumes the skb, which
  * is charged to @payer until it has left.
@@ -205,9 +219,10 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 
 	skb_push(skb, skb_network_header_len(skb));
 	skb->priority = rt_tos2priority(flow->tclass);
-	if (sk_wmem_alloc_get(payer->sk) < UDP_UNRESOLVED_CHARGE ||
-	    udp_flow_resolved(flow, skb_dst(skb)))
+	if (udp_flow_can_charge(flow, skb, payer->sk))
 		skb_set_owner_w(skb, payer->sk);
+	else
+		skb_set_owner_edemux(skb, sk);
 
 	if (IS_ENABLED(CONFIG_IPV6) && udp_flow_is_ipv6(flow))
 		err = ip6_local_out(sock_net(sk), NULL, skb);

@@ -34,7 +34,7 @@ unsafe impl Send for Charge {}
 unsafe impl Sync for Charge {}
 
 impl Charge {
-    /// Opens one for the packets of any namespace. May sleep.
+    /// Opens one for IPv4 packets, and for IPv6 ones of the current task's namespace. May sleep.
     pub fn new() -> Result<Self> {
         // INVARIANT: The helper opens such a socket.
         // SAFETY: The helper takes null for a namespace.
