@@ -5,6 +5,15 @@
 #include <linux/rtnetlink.h>
 #include <net/addrconf.h>
 
+static bool in_dev_has_group(struct in_device *in_dev, __be32 group)
+{
+	struct ip_mc_list *im = rtnl_dereference(in_dev->mc_list);
+
+	while (im && im->multiaddr != group)
+		im = rtnl_dereference(im->next_rcu);
+	return im;
+}
+
 static int netdev_set_group(struct net_device *ndev,
 			    const struct in6_addr *group, bool member)
 {
@@ -21,11 +30,13 @@ static int netdev_set_group(struct net_device *ndev,
 	if (!in_dev)
 		return -EAFNOSUPPORT;
 
-	if (member)
-		ip_mc_inc_group(in_dev, group->s6_addr32[3]);
-	else
+	if (!member) {
 		ip_mc_dec_group(in_dev, group->s6_addr32[3]);
-	return 0;
+		return 0;
+	}
+	/* It does not say when its allocation fails. */
+	ip_mc_inc_group(in_dev, group->s6_addr32[3]);
+	return in_dev_has_group(in_dev, group->s6_addr32[3]) ? 0 : -ENOMEM;
 }
 
 /*
