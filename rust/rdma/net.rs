@@ -4,15 +4,17 @@
 //!
 //! An address is an [`Ipv6Addr`]. One of IPv4 is mapped into that space.
 
+mod backlog;
 mod datagrams;
 mod flow;
 mod interface;
 mod listener;
 
-pub use datagrams::{
+pub use backlog::{
     Backlog,
-    Datagrams, //
+    Quota, //
 };
+pub use datagrams::Datagrams;
 pub use flow::{
     Batch,
     Flow,

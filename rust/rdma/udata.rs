@@ -109,7 +109,7 @@ impl Udata<'_> {
             mmap::Entry::insert(bindings::udata_to_ucontext(self.raw), memory, protection)
         }?;
         let offset = entry.offset();
-        self.mappings.push(entry, GFP_KERNEL)?;
+        self.mappings.push(entry, GFP_KERNEL_ACCOUNT)?;
         Ok(offset)
     }
 

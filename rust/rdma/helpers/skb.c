@@ -98,9 +98,9 @@ void rdma_helper_skb_queue_head_init(struct sk_buff_head *queue)
 	skb_queue_head_init(queue);
 }
 
-void rdma_helper_skb_queue_purge(struct sk_buff_head *queue)
+u32 rdma_helper_skb_truesize(const struct sk_buff *skb)
 {
-	skb_queue_purge(queue);
+	return skb->truesize;
 }
 
 bool rdma_helper_skb_queue_empty(const struct sk_buff_head *queue)

@@ -17,11 +17,6 @@ use core::{
     },
     ops::Range, //
 };
-use kernel::{
-    error::to_result,
-    prelude::*,
-    types::Opaque, //
-};
 
 pub(super) const UDP_HEADER: usize = 8;
 
@@ -34,11 +29,11 @@ pub(super) const UDP_HEADER: usize = 8;
 ///
 /// `skb` is owned, its data begins at the UDP header, and `layout` describes it.
 pub struct Datagrams {
-    skb: *mut bindings::sk_buff,
+    pub(super) skb: *mut bindings::sk_buff,
     layout: bindings::rdma_udp_layout,
     namespace: NamespaceId,
     interface: InterfaceIndex,
-    bytes: Range<usize>,
+    pub(super) bytes: Range<usize>,
 }
 
 impl Datagrams {
@@ -149,80 +144,5 @@ impl Drop for Datagrams {
     fn drop(&mut self) {
         // SAFETY: This owns the skb by the type invariant.
         unsafe { bindings::consume_skb(self.skb) };
-    }
-}
-
-/// Datagrams that wait their turn. It can be used in any context.
-///
-/// # Invariants
-///
-/// `queue` is initialised, and holds clones of [`Datagrams`], each with a range.
-#[pin_data(PinnedDrop)]
-pub struct Backlog {
-    #[pin]
-    queue: Opaque<bindings::sk_buff_head>,
-}
-
-// SAFETY: Any thread may free an skb.
-unsafe impl Send for Backlog {}
-
-// SAFETY: The queue does its own locking.
-unsafe impl Sync for Backlog {}
-
-impl Backlog {
-    /// Makes an empty one.
-    pub fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            // SAFETY: `slot` is valid for writes, and pinned.
-            queue <- Opaque::ffi_init(|slot| unsafe { bindings::skb_queue_head_init(slot) }),
-        })
-    }
-
-    /// Adds the datagrams that lie in `bytes`, unless about `limit` such additions are waiting.
-    pub fn push(&self, datagrams: &Datagrams, bytes: Range<usize>, limit: u32) -> Result {
-        let range = bindings::rdma_skb_range {
-            net_cookie: datagrams.namespace.0,
-            ifindex: datagrams.interface.0,
-            start: bytes.start.try_into()?,
-            end: bytes.end.try_into()?,
-        };
-        // SAFETY: Both are valid by their type invariants.
-        to_result(unsafe {
-            bindings::skb_queue_clone(self.queue.get(), limit, datagrams.skb, range)
-        })
-    }
-
-    /// Removes the oldest addition.
-    #[inline]
-    pub fn pop(&self) -> Option<Datagrams> {
-        if self.is_empty() {
-            return None;
-        }
-        let mut range = bindings::rdma_skb_range::default();
-        // SAFETY: The queue is initialised by the type invariant.
-        let skb = unsafe { bindings::skb_dequeue_range(self.queue.get(), &mut range) };
-        (!skb.is_null()).then(|| {
-            let namespace = NamespaceId(range.net_cookie);
-            let interface = InterfaceIndex(range.ifindex);
-            // SAFETY: The skb is ours now, and a clone has its data where the original did.
-            let mut datagrams = unsafe { Datagrams::from_received(skb, namespace, interface) };
-            datagrams.bytes = range.start as usize..range.end as usize;
-            datagrams
-        })
-    }
-
-    /// Returns whether nothing waits, without ordering any other access.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        // SAFETY: The queue is initialised by the type invariant.
-        unsafe { bindings::skb_queue_empty(self.queue.get()) }
-    }
-}
-
-#[pinned_drop]
-impl PinnedDrop for Backlog {
-    fn drop(self: Pin<&mut Self>) {
-        // SAFETY: The queue is initialised by the type invariant.
-        unsafe { bindings::skb_queue_purge(self.queue.get()) };
     }
 }

@@ -46,6 +46,7 @@ use rdma::{
     net::{
         Listener,
         NetDevice,
+        Quota,
         Service, //
     },
     port::{
@@ -159,6 +160,8 @@ pub(crate) struct Device {
     pub(crate) ports: KVec<Port>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) regions: Arc<Table<Key>>,
+    /// For the packets that wait at its QPs.
+    pub(crate) backlog: Arc<Quota>,
     pub(crate) clock: CoreClock,
     #[pin]
     pub(crate) clock_page: ClockPage,
@@ -230,6 +233,7 @@ impl Rox {
             ports: make_ports(&driver.common, netdevs)?,
             groups: Groups::new()?,
             regions: Table::scattered(limits::KEY_INDICES)?,
+            backlog: Quota::new(limits::BACKLOG_BYTES)?,
             clock: CoreClock::start(settings.clock),
             clock_page <- ClockPage::new(),
             switches: Switches::new(settings),

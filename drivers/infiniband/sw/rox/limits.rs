@@ -20,6 +20,9 @@ pub(crate) const INLINE_BYTES: u32 = 512;
 /// The largest `max_rd_atomic` and `max_dest_rd_atomic`.
 pub(crate) const RD_ATOMICS: u8 = 128;
 
+/// The memory of received packets that wait at a device's QPs.
+pub(crate) const BACKLOG_BYTES: usize = 32 << 20;
+
 /// Completions in one CQ.
 pub(crate) const CQ_ENTRIES: u32 = 1 << 22;
 

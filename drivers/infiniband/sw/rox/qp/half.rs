@@ -21,6 +21,7 @@ use kernel::{
             Relaxed, //
         },
         barrier::smp_mb,
+        Arc,
         SpinLock,
         SpinLockGuard, //
     },
@@ -29,7 +30,8 @@ use rdma::{
     bh::BhDisabled,
     net::{
         Backlog,
-        Datagrams, //
+        Datagrams,
+        Quota, //
     },
 };
 
@@ -106,12 +108,12 @@ pub(crate) struct Half<T> {
 
 impl<T: Job> Half<T> {
     /// The lock comes from the caller, so that each half has its own lockdep class.
-    pub(super) fn new(job: impl PinInit<SpinLock<T>>) -> impl PinInit<Self> {
+    pub(super) fn new(job: impl PinInit<SpinLock<T>>, quota: Arc<Quota>) -> impl PinInit<Self> {
         pin_init!(Self {
             job <- job,
             wanted: Atomic::new(false),
-            stalled <- Backlog::new(),
-            backlog <- Backlog::new(),
+            stalled <- Backlog::new(quota.clone()),
+            backlog <- Backlog::new(quota),
         })
     }
 
