@@ -5,10 +5,13 @@
  *
  *	connect NEAR_DEVICE FAR_DEVICE PAIRS DEPTH
  *	register DEVICE GIBIBYTES
+ *	qps DEVICE COUNT
+ *	regions DEVICE COUNT
  *
  * Each pair of QPs carries one message, so that it has whatever a driver sets
  * up on first use. All registrations are of one buffer, because their cost
- * depends on how scattered its pages are.
+ * depends on how scattered its pages are. The last two make the smallest
+ * objects that they can, for the cost of having many.
  */
 #include <stdio.h>
 
@@ -75,6 +78,18 @@ static void register_memory(const struct end *end, int gibibytes)
 		need(ibv_reg_mr(end->device->pd, buffer, BUFFER_SIZE, ACCESS), "register memory");
 }
 
+static void make_qps(const struct end *end, int count)
+{
+	while (count--)
+		make_qp(end, 1);
+}
+
+static void make_regions(const struct end *end, int count)
+{
+	while (count--)
+		need(ibv_reg_mr(end->device->pd, end->mr->addr, 1, ACCESS), "register memory");
+}
+
 int main(void)
 {
 	char line[256], near[64], far[64];
@@ -85,6 +100,10 @@ int main(void)
 			connect_pairs(end_on(near), end_on(far), count, depth);
 		else if (sscanf(line, "register %63s %3d", near, &count) == 2)
 			register_memory(end_on(near), count);
+		else if (sscanf(line, "qps %63s %7d", near, &count) == 2)
+			make_qps(end_on(near), count);
+		else if (sscanf(line, "regions %63s %7d", near, &count) == 2)
+			make_regions(end_on(near), count);
 		else
 			errx(2, "not a command: %s", line);
 		puts("ok");

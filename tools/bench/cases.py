@@ -34,6 +34,10 @@ class Figure(Enum):
     LOSS = ("packets lost", "%")
     QP_MEMORY = ("per QP", "KiB")
     REGION_MEMORY = ("per GiB", "KiB")
+    OBJECT_TIME = ("time each", "µs")
+    TIME_AT_A_TENTH = ("time at a tenth", "µs")
+    OBJECT_MEMORY = ("memory each", "KiB")
+    MEMORY_AT_A_TENTH = ("memory at a tenth", "KiB")
     WAKEUPS = ("wake-ups", "1/s")
 
     def __init__(self, label: str, unit: str) -> None:
@@ -55,6 +59,7 @@ class Kind(Enum):
     QP_MEMORY = auto()
     REGION_MEMORY = auto()
     WAKEUPS = auto()
+    SCALE = auto()
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,9 @@ class Case:
     min_messages: int = 0
     # Of the queues whose memory is measured.
     depth: int = 0
+    # What a case of scale makes, as bench-hold calls it, and how many.
+    noun: str = ""
+    objects: int = 0
 
 
 ONE_DEVICE = Path("device", 1500, crosses_link=False)
@@ -83,6 +91,8 @@ LOSSY = Path("lossy", 1500, crosses_link=True, loss_percent=1)
 LARGE, SMALL = 65536, 64
 BANDWIDTH = (Figure.BANDWIDTH,)
 AGAINST_ONE_QP = (Figure.BANDWIDTH, Figure.ONE_QP)
+SCALE_COSTS = (Figure.OBJECT_TIME, Figure.TIME_AT_A_TENTH, Figure.OBJECT_MEMORY,
+               Figure.MEMORY_AT_A_TENTH)
 VERBS = ("write", "read", "send")
 
 
@@ -134,6 +144,9 @@ CASES = [
     Case("memory-region", Kind.REGION_MEMORY, "bench-hold", 2**30, ONE_DEVICE,
          (Figure.REGION_MEMORY,)),
     Case("idle-wakeups", Kind.WAKEUPS, "bench-hold", SMALL, VETH_1500, (Figure.WAKEUPS,)),
+    *(Case(f"scale-{noun}", Kind.SCALE, "bench-hold", 1, ONE_DEVICE, SCALE_COSTS, (SUBJECT,),
+           noun=noun, objects=objects)
+      for noun, objects in (("qps", 100_000), ("regions", 1_000_000))),
 ]
 CASE_NAMED = {case.name: case for case in CASES}
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 import idle
 import limits
 import nvme
+import scale
 import streams
 from cases import Figure, Job, Kind
 from counts import hold_tracepoints
@@ -190,6 +191,13 @@ class Schedule:
                 # The devices at both ends of the link are open.
                 self.results.runs[job].append(Result({Figure.WAKEUPS: rates[job[1]] / 2}))
 
+    def run_scale(self) -> None:
+        """Measure each once: it takes minutes."""
+        for job in self.jobs(Kind.SCALE):
+            self.progress(f"Making {job[0].objects} {job[0].noun}")
+            with self.attempt(job):
+                self.results.runs[job].append(scale.measure(job[0], self.link(job)))
+
     def run_counts(self) -> None:
         """Run perftest once more, with tracepoints on."""
         if not (jobs := [job for job in self.jobs(Kind.PERFTEST) if job[1] != "siw"]):
@@ -209,4 +217,4 @@ class Schedule:
         last, so that a crash from switching them loses no timing.
         """
         return [self.make_devices, self.run_memory, self.run_rounds, self.run_idle_qps,
-                self.run_wakeups, *([self.run_counts] if counts else [])]
+                self.run_wakeups, self.run_scale, *([self.run_counts] if counts else [])]

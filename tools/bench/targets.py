@@ -75,6 +75,10 @@ TARGETS = [
     Target("memory-qp-128", Figure.QP_MEMORY, 1, RXE, at_most=True),
     Target("memory-region", Figure.REGION_MEMORY, 1, RXE, at_most=True),
     Target("idle-wakeups", Figure.WAKEUPS, 1, None, at_most=True),
+    *(Target(f"scale-{noun}", figure, 2, Reference("a tenth", SUBJECT, figure=tenth), at_most=True)
+      for noun in ("qps", "regions")
+      for figure, tenth in ((Figure.OBJECT_TIME, Figure.TIME_AT_A_TENTH),
+                            (Figure.OBJECT_MEMORY, Figure.MEMORY_AT_A_TENTH))),
 ]
 
 
