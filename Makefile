@@ -7,7 +7,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # The tilde is left to us when the shell does not expand "KDIR=~/linux".
 kdir = $(or $(wildcard $(KDIR)),$(KDIR))
 
-.PHONY: modules modules_install clean demo bench lint test test-long check-stock help
+.PHONY: modules modules_install clean demo bench lint test test-long soak check-stock help
 
 modules modules_install clean:
 	$(if $(and $(wildcard $(kdir)/Makefile),$(wildcard $(kdir)/include/config/auto.conf)),, \
@@ -36,6 +36,9 @@ test:
 test-long:
 	@tools/vm/test debug-long rxe
 
+soak:
+	@tools/vm/test soak
+
 check-stock:
 	@tools/vm/test stock
 
@@ -44,6 +47,7 @@ help:
 	@echo '  demo             show the features of rox'
 	@echo '  test             run lint and the tests, or only those in SUITES='
 	@echo '  test-long        run the tests that take too long for that'
+	@echo '  soak             run the tests of faults and teardown at length'
 	@echo '  lint             check formatting, style and the manual'
 	@echo '  bench            measure rox into bench-results/, with options in BENCH_ARGS='
 	@echo '  check-stock      try the module on Linux without our patches'

@@ -321,3 +321,19 @@ fn a_stall_counts_from_the_start_of_the_burst_and_sends_no_nak() {
     assert_eq!(qp.answer_to(&[write(0, 600).slice(1, 2)]), Some((ACK, 2)));
     assert_eq!(qp.written(), 600);
 }
+
+#[test]
+fn only_a_plain_ack_can_wait_for_more_bursts() {
+    let owes_at_most_an_ack = |burst| {
+        let mut qp = Qp::ready(&[]);
+        assert!(qp.responder.owes_at_most_an_ack());
+        let _ = qp.receive(burst);
+        qp.responder.owes_at_most_an_ack()
+    };
+    assert!(owes_at_most_an_ack(write(0, 1)));
+    assert!(!owes_at_most_an_ack(write(1, 1)));
+    assert!(!owes_at_most_an_ack(send(0, 1)));
+    assert!(!owes_at_most_an_ack(with(write(0, 0), |b| {
+        b.operation = Operation::Read
+    })));
+}

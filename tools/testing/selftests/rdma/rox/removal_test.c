@@ -119,7 +119,8 @@ static void *keep_writing(void *arg)
 	return NULL;
 }
 
-TEST_F(removal, during_traffic)
+static void remove_during_traffic(struct __test_metadata *_metadata, FIXTURE_DATA(removal) * self,
+				  void (*remove)(void))
 {
 	const struct options *options = OPTIONS(.timeout = 15, .channel = true);
 	struct pair *busy = pair_connect(self->a, self->b, options);
@@ -137,7 +138,7 @@ TEST_F(removal, during_traffic)
 	for_each(writer, writers)
 		ASSERT_TRUE(WAIT_FOR(__atomic_load_n(&writer->completed, __ATOMIC_RELAXED) > 10));
 
-	variant->remove();
+	remove();
 	EXPECT_TRUE(raises(self->a, IBV_EVENT_DEVICE_FATAL, NULL));
 	EXPECT_TRUE(WAIT_FOR(!device_exists(DEVICE_A)));
 	for_each(writer, writers) {
@@ -152,6 +153,22 @@ TEST_F(removal, during_traffic)
 	EXPECT_TRUE(WAIT_FOR(query_ticks(self->a->ctx, &ticks) > 0));
 	EXPECT_EQ(EIO, ERRNO_OF(ibv_alloc_pd(self->a->ctx)));
 	port_close(self->a);
+	port_close(self->b);
+}
+
+/* With both paths, a soak makes each kind of removal a hundred times. */
+TEST_F_TIMEOUT(removal, during_traffic, SOAK_TIMEOUT)
+{
+	for (int round = 0; round < rounds(1, 50); round++) {
+		if (round) {
+			close(host_b.ns);
+			if (variant->remove != delete_namespace)
+				close(host_a.ns);
+			ASSERT_TRUE(clean_up());
+			removal_setup(_metadata, self, variant);
+		}
+		remove_during_traffic(_metadata, self, variant->remove);
+	}
 }
 
 FIXTURE(backlog) {

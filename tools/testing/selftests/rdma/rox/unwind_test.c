@@ -6,6 +6,7 @@
 #include <fcntl.h>
 
 #include "lib/harness.h"
+#include "lib/operations.h"
 
 #define KNOBS 4
 
@@ -16,9 +17,11 @@ static const char *const knobs[KNOBS] = {
 	"/sys/kernel/debug/fail_page_alloc/verbose",
 };
 
+static int fail_nth;
+static bool armed, fired;
+
 FIXTURE(unwind) {
 	char saved[KNOBS][16];
-	int fail_nth;
 };
 
 FIXTURE_SETUP(unwind)
@@ -27,8 +30,8 @@ FIXTURE_SETUP(unwind)
 		snprintf(self->saved[i], sizeof(self->saved[i]), "%s", read_file(knobs[i]));
 		ASSERT_EQ(0, write_file(knobs[i], "0"));
 	}
-	self->fail_nth = open("/proc/thread-self/fail-nth", O_RDWR);
-	ASSERT_LE(0, self->fail_nth);
+	fail_nth = open("/proc/thread-self/fail-nth", O_RDWR);
+	ASSERT_LE(0, fail_nth);
 }
 
 FIXTURE_TEARDOWN_PARENT(unwind)
@@ -38,21 +41,25 @@ FIXTURE_TEARDOWN_PARENT(unwind)
 	devices_remove();
 }
 
-static void arm(FIXTURE_DATA(unwind) * self, int nth)
+static void arm(int nth)
 {
 	const char *text = format("%d", nth);
 
-	REQUIRE(pwrite(self->fail_nth, text, strlen(text), 0) > 0);
+	armed = true;
+	REQUIRE(pwrite(fail_nth, text, strlen(text), 0) > 0);
 }
 
 /* Returns whether the operation got as far as the failure. */
-static bool disarm(FIXTURE_DATA(unwind) * self)
+static bool disarm(void)
 {
 	char left[16];
-	/* If it did not, this very call may be the one to fail. */
-	bool fired = pread(self->fail_nth, left, sizeof(left), 0) > 0 && left[0] == '0';
 
-	while (pwrite(self->fail_nth, "0", 1, 0) < 0)
+	if (!armed)
+		return fired;
+	armed = false;
+	/* If it did not, this very call may be the one to fail. */
+	fired = pread(fail_nth, left, sizeof(left), 0) > 0 && left[0] == '0';
+	while (pwrite(fail_nth, "0", 1, 0) < 0)
 		REQUIRE(errno == EFAULT);
 	return fired;
 }
@@ -61,8 +68,8 @@ TEST_F_TIMEOUT(unwind, device_creation, 600)
 {
 	const __u64 pool = pool_free();
 	int failures = 0, enable;
-	bool fired = true;
 
+	fired = true;
 	config_create(DEVICE_A, "veth_a spare", "");
 	enable = open(config_path(DEVICE_A, "enable"), O_WRONLY);
 
@@ -70,11 +77,9 @@ TEST_F_TIMEOUT(unwind, device_creation, 600)
 	for (int nth = 1; fired; nth += nth < 60 ? 1 : nth / 3) {
 		bool made;
 
-		arm(self, nth);
+		arm(nth);
 		made = write(enable, "1", 1) == 1;
-		fired = disarm(self);
-
-		ASSERT_TRUE(made || fired);
+		ASSERT_TRUE(disarm() || made);
 		ASSERT_EQ(made, device_exists(DEVICE_A));
 		if (made)
 			ASSERT_EQ(0, config_set(DEVICE_A, "enable", "0"));
@@ -85,49 +90,183 @@ TEST_F_TIMEOUT(unwind, device_creation, 600)
 	EXPECT_GT(failures, 5);
 }
 
-/* Makes one of each object, and leaves them for the close to destroy. */
-static bool make_objects(struct ibv_device *device, void *buf)
-{
-	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_RC, .cap = { 1, 1, 1, 1 } };
-	struct ibv_context *ctx = ibv_open_device(device);
-	struct ibv_counters_init_attr counters = {};
-	struct ibv_pd *pd;
-	bool made;
+/* What the operations work on. Each undoes itself, and returns whether it had succeeded. */
+struct stock {
+	struct port *port;
+	struct pair *rc, *ud;
+	struct ibv_srq *srq;
+};
 
-	if (!ctx)
-		return false;
-	pd = ibv_alloc_pd(ctx);
-	attr.send_cq = ibv_create_cq(ctx, 1, NULL, NULL, 0);
-	attr.recv_cq = attr.send_cq;
-	made = pd && attr.send_cq && ibv_create_qp(pd, &attr) &&
-	       ibv_reg_mr(pd, buf, 4096, FULL_ACCESS) && ibv_create_counters(ctx, &counters);
-	ibv_close_device(ctx);
-	return made;
+static bool open_context(struct stock *stock)
+{
+	struct ibv_context *ctx = ibv_open_device(stock->port->ctx->device);
+
+	return ctx && !ibv_close_device(ctx);
 }
 
-TEST_F_TIMEOUT(unwind, object_creation, 300)
+/* Ends the injection, so that undoing what was made does not fail. */
+static bool made(void *object)
 {
-	void *buf = memset(alloc_pages(4096), 1, 4096);
-	struct pair *bystander;
-	struct port *port;
-	int failures = 0;
-	bool fired = true;
+	disarm();
+	return object;
+}
+
+static bool alloc_pd(struct stock *stock)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(stock->port->ctx);
+
+	return made(pd) && !ibv_dealloc_pd(pd);
+}
+
+static bool create_cq(struct stock *stock)
+{
+	struct ibv_cq *cq = ibv_create_cq(stock->port->ctx, 1, NULL, NULL, 0);
+
+	return made(cq) && !ibv_destroy_cq(cq);
+}
+
+static bool create_srq(struct stock *stock)
+{
+	struct ibv_srq_init_attr attr = { .attr = { 1, 1 } };
+	struct ibv_srq *srq = ibv_create_srq(stock->port->pd, &attr);
+
+	return made(srq) && !ibv_destroy_srq(srq);
+}
+
+static bool create_qp_like(struct end *end, struct ibv_srq *srq)
+{
+	struct ibv_qp_init_attr attr = {
+		NULL, end->cq, end->cq, srq, { 1, 1, 1, 1 }, end->options.type
+	};
+	struct ibv_qp *qp = ibv_create_qp(end->port->pd, &attr);
+
+	return made(qp) && !ibv_destroy_qp(qp);
+}
+
+static bool create_rc_qp(struct stock *stock)
+{
+	return create_qp_like(&stock->rc->a, NULL);
+}
+
+static bool create_ud_qp_with_srq(struct stock *stock)
+{
+	return create_qp_like(&stock->ud->a, stock->srq);
+}
+
+static bool connect_end(struct end *end)
+{
+	struct ibv_qp_attr attr = qp_attr(end, &end->port->gid, end->peer->qp->qp_num);
+	int err = 0;
+
+	for (attr.qp_state = IBV_QPS_RESET; attr.qp_state <= IBV_QPS_RTS && !err; attr.qp_state++)
+		err = ibv_modify_qp(end->qp, &attr, step_mask(end->qp->qp_type, attr.qp_state));
+	return !err;
+}
+
+static bool connect_rc_qp(struct stock *stock)
+{
+	return connect_end(&stock->rc->a);
+}
+
+static bool connect_ud_qp(struct stock *stock)
+{
+	return connect_end(&stock->ud->a);
+}
+
+static bool register_with(struct stock *stock, int access)
+{
+	struct ibv_mr *mr = ibv_reg_mr(stock->port->pd, stock->rc->a.buf, 8192, access);
+
+	return made(mr) && !ibv_dereg_mr(mr);
+}
+
+static bool register_pinned(struct stock *stock)
+{
+	return register_with(stock, EVERY_MR_ACCESS);
+}
+
+static bool register_on_demand(struct stock *stock)
+{
+	return register_with(stock, EVERY_MR_ACCESS | IBV_ACCESS_ON_DEMAND);
+}
+
+static bool reregister(struct stock *stock)
+{
+	struct ibv_mr *mr = stock->rc->b.mr;
+
+	return !ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, mr->addr, mr->length, 0);
+}
+
+static bool alloc_mw(struct stock *stock)
+{
+	struct ibv_mw *mw = ibv_alloc_mw(stock->port->pd, IBV_MW_TYPE_2);
+
+	return made(mw) && !ibv_dealloc_mw(mw);
+}
+
+static bool create_ah(struct stock *stock)
+{
+	struct ibv_ah_attr attr = qp_attr(&stock->ud->a, &stock->port->gid, 0).ah_attr;
+	struct ibv_ah *ah = ibv_create_ah(stock->port->pd, &attr);
+
+	return made(ah) && !ibv_destroy_ah(ah);
+}
+
+static bool attach(struct stock *stock)
+{
+	struct ibv_qp *qp = stock->ud->b.qp;
+	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
+
+	return made(ibv_attach_mcast(qp, &group, 0) ? NULL : qp) && !ibv_detach_mcast(qp, &group, 0);
+}
+
+static bool create_counters(struct stock *stock)
+{
+	struct ibv_counters_init_attr attr = {};
+	struct ibv_counters *counters = ibv_create_counters(stock->port->ctx, &attr);
+
+	return made(counters) && !ibv_destroy_counters(counters);
+}
+
+static bool (*const operations_that_allocate[])(struct stock *) = {
+	open_context, alloc_pd, create_cq, create_srq, create_rc_qp, create_ud_qp_with_srq,
+	connect_rc_qp, connect_ud_qp, register_pinned, register_on_demand, reregister, alloc_mw,
+	create_ah, attach, create_counters,
+};
+
+TEST_F_TIMEOUT(unwind, objects, 600)
+{
+	struct stock stock;
 
 	device_create(DEVICE_A, "veth_a", "");
-	port = port_open(DEVICE_A, host_a.addr);
-	bystander = pair_connect(port, port, OPTIONS());
+	stock.port = port_open(DEVICE_A, host_a.addr);
+	stock.rc = pair_connect(stock.port, stock.port, OPTIONS(.size = 8192));
+	stock.ud = pair_connect(stock.port, stock.port, OPTIONS(.type = IBV_QPT_UD));
+	stock.srq = shared_queue(stock.port, 1, 1);
 
-	for (int nth = 1; fired; nth++) {
-		bool made;
+	for_each(operation, operations_that_allocate) {
+		int failures = 0, nth = 1;
 
-		arm(self, nth);
-		made = make_objects(port->ctx->device, buf);
-		fired = disarm(self);
-		ASSERT_TRUE(made || fired);
-		failures += !made;
+		do {
+			bool succeeded;
+
+			arm(nth++);
+			succeeded = (*operation)(&stock);
+			ASSERT_TRUE(disarm() || succeeded)
+				TH_LOG("operation %td", operation - operations_that_allocate);
+			failures += !succeeded;
+		} while (fired);
+		EXPECT_GT(failures, 0)
+			TH_LOG("operation %td", operation - operations_that_allocate);
 	}
-	EXPECT_GT(failures, 10);
-	EXPECT_TRUE(transfers(&bystander->a, IBV_WR_SEND, 0, 5000));
+	EXPECT_TRUE(transfers(&stock.rc->a, IBV_WR_SEND, 0, 5000));
+	EXPECT_TRUE(transfers(&stock.ud->a, IBV_WR_SEND, 0, 100));
+
+	/* Whatever had been left half made would keep these busy. */
+	pair_destroy(stock.rc);
+	pair_destroy(stock.ud);
+	EXPECT_EQ(0, ibv_destroy_srq(stock.srq));
+	EXPECT_EQ(0, ibv_dealloc_pd(stock.port->pd));
 }
 
 static void setup(void)

@@ -11,6 +11,9 @@
 #undef TEST_TIMEOUT_DEFAULT
 #define TEST_TIMEOUT_DEFAULT 180
 
+/* For a test whose length depends on rounds(). */
+#define SOAK_TIMEOUT 3600
+
 /* Like TEST_HARNESS_MAIN, but first calls @setup, once for all the tests. */
 #define TEST_MAIN(setup)			\
 int main(int argc, char **argv)			\

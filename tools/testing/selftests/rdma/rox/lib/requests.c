@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Posting requests, and checking what comes of them. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "operations.h"
@@ -360,4 +361,31 @@ bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __
 			return false;
 	}
 	return cq_is_empty(from) && cq_is_empty(from->peer);
+}
+
+unsigned int mixes(struct end *from, const enum ibv_wr_opcode *choices, size_t choice_count,
+		   unsigned int count, __u32 longest, unsigned int seed)
+{
+	const size_t window = from->options.depth, slot = from->options.size / window;
+	struct {
+		struct operation op;
+		__u32 len;
+	} flying[window], *it;
+	unsigned int sent = 0, done;
+
+	REQUIRE(longest <= slot && slot % sizeof(__u64) == 0);
+	for (done = 0; done < count; done++) {
+		for (; sent < count && sent - done < window; sent++) {
+			it = &flying[sent % window];
+			it->op.type = from->qp->qp_type;
+			it->op.opcode = choices[rand_r(&seed) % choice_count];
+			it->len = op_length(&it->op, rand_r(&seed) % (longest + 1));
+			if (!start(from, it->op.opcode, sent, sent % window * slot, it->len))
+				return done;
+		}
+		it = &flying[done % window];
+		if (!finish(from, it->op.opcode, done, done % window * slot, it->len))
+			break;
+	}
+	return done;
 }

@@ -47,6 +47,11 @@ static __u64 patience_ns(void)
 	return seconds ? atoi(seconds) * NSEC_PER_SEC : PATIENCE_NS;
 }
 
+unsigned int rounds(unsigned int usual, unsigned int soak)
+{
+	return !strcmp(getenv("ROX_TEST_SOAK") ?: "0", "1") ? soak : usual;
+}
+
 bool keep_waiting(struct waiter *waiter)
 {
 	static bool gave_up;

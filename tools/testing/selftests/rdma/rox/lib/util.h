@@ -51,6 +51,9 @@ bool keep_waiting(struct waiter *waiter);
 __printf(1, 2) void note(const char *fmt, ...);
 __u64 now_ns(clockid_t clock);
 
+/* Chooses a count: the long one if $ROX_TEST_SOAK is 1. */
+unsigned int rounds(unsigned int usual, unsigned int soak);
+
 /* The result lasts until 15 more calls have been made. */
 __printf(1, 2) const char *format(const char *fmt, ...);
 

@@ -156,6 +156,12 @@ bool cq_is_empty(struct end *end);
 bool transfers(struct end *from, enum ibv_wr_opcode opcode, size_t offset, __u32 len);
 /* The same for @count messages, with as many in flight as the queues and buffers hold. */
 bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len);
+/*
+ * The same for @count operations of @choices, with lengths up to @longest, in an
+ * order that @seed decides. Returns how many succeeded before one did not.
+ */
+unsigned int mixes(struct end *from, const enum ibv_wr_opcode *choices, size_t choice_count,
+		   unsigned int count, __u32 longest, unsigned int seed);
 
 /* Waits for the next asynchronous event, and checks it. @object may be NULL. */
 bool raises(struct port *port, enum ibv_event_type type, void *object);

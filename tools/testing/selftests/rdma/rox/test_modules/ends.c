@@ -1,70 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The module's client of the RDMA core, and the QPs that its suites use. */
-#include <linux/module.h>
+/* The QPs that most suites use. */
 #include <linux/random.h>
-#include <net/ipv6.h>
 #include <rdma/ib_cache.h>
 
 #include "ends.h"
 
 const int polling_modes[] = { IB_POLL_SOFTIRQ, IB_POLL_WORKQUEUE, IB_POLL_DIRECT };
-
-static const struct data_path paths[] = {
-	{ "same_device", "kst_a", "kst_a" },
-	{ "udp", "kst_a", "kst_b" },
-};
-
-KUNIT_ARRAY_PARAM_DESC(path, paths, name);
-
-const void *each_path(struct kunit *test, const void *previous, char *name)
-{
-	return path_gen_params(test, previous, name);
-}
-
-/* kunit.sh removes no device while the module is loaded. */
-static DEFINE_XARRAY(devices);
-
-static int add_device(struct ib_device *device)
-{
-	return xa_insert(&devices, device->index, device, GFP_KERNEL);
-}
-
-static void remove_device(struct ib_device *device, void *data)
-{
-	xa_erase(&devices, device->index);
-}
-
-static struct ib_client client = {
-	.name = KBUILD_MODNAME,
-	.add = add_device,
-	.remove = remove_device,
-};
-
-struct ib_device *find_device(struct kunit *test, const char *name)
-{
-	struct ib_device *device;
-	unsigned long index;
-
-	xa_for_each(&devices, index, device)
-		if (!strcmp(dev_name(&device->dev), name))
-			break;
-	KUNIT_ASSERT_NOT_NULL_MSG(test, device, "no device %s", name);
-	return device;
-}
-
-static const struct ib_gid_attr *find_ipv4_gid(struct ib_device *device)
-{
-	for (int i = 0; i < device->port_data[1].immutable.gid_tbl_len; i++) {
-		const struct ib_gid_attr *gid = rdma_get_gid_attr(device, 1, i);
-
-		if (IS_ERR(gid))
-			continue;
-		if (ipv6_addr_v4mapped((const struct in6_addr *)gid->gid.raw))
-			return gid;
-		rdma_put_gid_attr(gid);
-	}
-	return NULL;
-}
 
 struct ib_sge sge_at(struct end *end, size_t offset, u32 len)
 {
@@ -306,19 +247,3 @@ void expect_same_data(struct kunit *test, struct pair *pair, u32 len)
 	KUNIT_EXPECT_EQ(test, 0, memcmp(pair->a.buf, pair->b.buf, len));
 	KUNIT_EXPECT_NULL(test, memchr_inv(pair->b.buf + len, 0, BUF_SIZE - len));
 }
-
-static int __init ends_init(void)
-{
-	return ib_register_client(&client);
-}
-
-static void __exit ends_exit(void)
-{
-	ib_unregister_client(&client);
-}
-
-module_init(ends_init);
-module_exit(ends_exit);
-
-MODULE_DESCRIPTION("Tests of rox by a kernel verbs user");
-MODULE_LICENSE("GPL");

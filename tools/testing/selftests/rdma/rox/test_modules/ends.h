@@ -3,10 +3,9 @@
 #ifndef ROX_TEST_ENDS_H
 #define ROX_TEST_ENDS_H
 
-#include <kunit/test.h>
-#include <linux/delay.h>
 #include <linux/sizes.h>
-#include <rdma/ib_verbs.h>
+
+#include "devices.h"
 
 #define BUF_SIZE SZ_128K
 #define DEPTH 32
@@ -15,16 +14,6 @@
 
 #define FULL_ACCESS (IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_READ | \
 		     IB_ACCESS_REMOTE_ATOMIC)
-
-/* Evaluates to whether @cond came true within 30 seconds. */
-#define WAIT_FOR(cond) ({						\
-	unsigned long __deadline = jiffies + 30 * HZ;			\
-	bool __done;							\
-									\
-	while (!(__done = (cond)) && time_before(jiffies, __deadline))	\
-		usleep_range(200, 400);					\
-	__done;								\
-})
 
 /* In place of a polling context: a CQ that the test polls with ib_poll_cq(). */
 #define PLAIN_CQ -1
@@ -68,18 +57,8 @@ struct pair {
 	struct end a, b;
 };
 
-struct data_path {
-	const char *name;
-	const char *a, *b;
-};
-
 /* IB_POLL_SOFTIRQ, IB_POLL_WORKQUEUE and IB_POLL_DIRECT */
 extern const int polling_modes[3];
-
-/* Gives a test each struct data_path in turn. */
-const void *each_path(struct kunit *test, const void *previous, char *name);
-
-struct ib_device *find_device(struct kunit *test, const char *name);
 
 /* The buffer of a starts out random, and that of b zero. The pair lasts until the test ends. */
 struct pair *connect_on(struct kunit *test, const struct data_path *path, struct options options);

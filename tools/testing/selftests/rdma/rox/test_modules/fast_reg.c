@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Fast registration as storage drivers use it, on the devices that fast_reg.sh makes. */
-#include <kunit/test.h>
-#include <linux/delay.h>
-#include <linux/module.h>
+/* Fast registration as storage drivers use it. */
 #include <linux/random.h>
 #include <linux/sizes.h>
-#include <net/ipv6.h>
 #include <rdma/ib_cache.h>
-#include <rdma/ib_verbs.h>
+
+#include "devices.h"
 
 /* The region is made of chunks of its end's buffer, in reverse order. */
 #define CHUNKS 4
@@ -32,58 +29,6 @@ struct bed {
 	u32 psn;
 };
 
-static const struct data_path {
-	const char *name;
-	const char *peer;
-} paths[] = {
-	{ "same_device", "kst_a" },
-	{ "udp", "kst_b" },
-};
-
-KUNIT_ARRAY_PARAM_DESC(path, paths, name);
-
-/* fast_reg.sh removes no device while the suite runs. */
-static DEFINE_XARRAY(devices);
-
-static int add_device(struct ib_device *device)
-{
-	return xa_insert(&devices, device->index, device, GFP_KERNEL);
-}
-
-static void remove_device(struct ib_device *device, void *data)
-{
-	xa_erase(&devices, device->index);
-}
-
-static struct ib_client client = {
-	.name = KBUILD_MODNAME,
-	.add = add_device,
-	.remove = remove_device,
-};
-
-/* Naps, unless 30 seconds have passed since @start. */
-static bool keep_waiting(unsigned long start)
-{
-	usleep_range(200, 400);
-	return time_before(jiffies, start + 30 * HZ);
-}
-
-static bool find_ipv4_gid(struct end *end)
-{
-	for (int i = 0; i < end->device->port_data[1].immutable.gid_tbl_len; i++) {
-		const struct ib_gid_attr *gid = rdma_get_gid_attr(end->device, 1, i);
-
-		if (IS_ERR(gid))
-			continue;
-		if (ipv6_addr_v4mapped((const struct in6_addr *)gid->gid.raw)) {
-			end->gid = gid;
-			return true;
-		}
-		rdma_put_gid_attr(gid);
-	}
-	return false;
-}
-
 static void end_destroy(void *data)
 {
 	struct end *end = data;
@@ -104,18 +49,13 @@ static void end_create(struct kunit *test, struct end *end, const char *name)
 {
 	struct ib_cq_init_attr cq_attr = { .cqe = 16 };
 	struct ib_qp_init_attr attr = { .cap = { 8, 8, 1, 1 }, .qp_type = IB_QPT_RC };
-	unsigned long index, start = jiffies;
 
-	xa_for_each(&devices, index, end->device)
-		if (!strcmp(dev_name(&end->device->dev), name))
-			break;
-	KUNIT_ASSERT_NOT_NULL(test, end->device);
+	end->device = find_device(test, name);
 	/* A power of two, so it is aligned to its size. */
 	end->buf = kunit_kzalloc(test, SIZE, GFP_KERNEL);
 	KUNIT_ASSERT_NOT_NULL(test, end->buf);
 	KUNIT_ASSERT_EQ(test, 0, kunit_add_action_or_reset(test, end_destroy, end));
-	while (!find_ipv4_gid(end))
-		KUNIT_ASSERT_TRUE(test, keep_waiting(start));
+	KUNIT_ASSERT_TRUE(test, WAIT_FOR(end->gid = find_ipv4_gid(end->device)));
 
 	end->pd = ib_alloc_pd(end->device, 0);
 	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, end->pd);
@@ -178,8 +118,8 @@ static struct bed *bed_create(struct kunit *test)
 
 	KUNIT_ASSERT_NOT_NULL(test, bed);
 	test->priv = bed;
-	end_create(test, &bed->owner, "kst_a");
-	end_create(test, &bed->peer, path->peer);
+	end_create(test, &bed->owner, path->a);
+	end_create(test, &bed->peer, path->b);
 	connect(test);
 	return bed;
 }
@@ -187,10 +127,7 @@ static struct bed *bed_create(struct kunit *test)
 /* Waits for the next completion. After a failure, the QPs are connected afresh. */
 static enum ib_wc_status outcome(struct kunit *test, struct end *end)
 {
-	unsigned long start = jiffies;
-
-	while (ib_poll_cq(end->cq, 1, &end->wc) != 1)
-		KUNIT_ASSERT_TRUE(test, keep_waiting(start));
+	KUNIT_ASSERT_TRUE(test, WAIT_FOR(ib_poll_cq(end->cq, 1, &end->wc) == 1));
 	if (end->wc.status)
 		connect(test);
 	return end->wc.status;
@@ -450,35 +387,20 @@ static void limits(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, 2 * CHUNK, owner->mr->length);
 }
 
-static int register_client(struct kunit_suite *suite)
-{
-	return ib_register_client(&client);
-}
-
-static void unregister_client(struct kunit_suite *suite)
-{
-	ib_unregister_client(&client);
-}
-
 static struct kunit_case cases[] = {
-	KUNIT_CASE_PARAM(each_page_size, path_gen_params),
-	KUNIT_CASE_PARAM(remap_while_valid, path_gen_params),
-	KUNIT_CASE_PARAM(register_again, path_gen_params),
-	KUNIT_CASE_PARAM(peer_invalidates, path_gen_params),
-	KUNIT_CASE_PARAM(bad_registrations, path_gen_params),
-	KUNIT_CASE_PARAM(deregister_while_valid, path_gen_params),
-	KUNIT_CASE_PARAM(limits, path_gen_params),
+	KUNIT_CASE_PARAM(each_page_size, each_path),
+	KUNIT_CASE_PARAM(remap_while_valid, each_path),
+	KUNIT_CASE_PARAM(register_again, each_path),
+	KUNIT_CASE_PARAM(peer_invalidates, each_path),
+	KUNIT_CASE_PARAM(bad_registrations, each_path),
+	KUNIT_CASE_PARAM(deregister_while_valid, each_path),
+	KUNIT_CASE_PARAM(limits, each_path),
 	{}
 };
 
 static struct kunit_suite suite = {
-	.name = KBUILD_MODNAME,
-	.suite_init = register_client,
-	.suite_exit = unregister_client,
+	.name = "rox_fast_reg",
 	.test_cases = cases,
 };
 
 kunit_test_suite(suite);
-
-MODULE_DESCRIPTION("Tests of rox's fast registration");
-MODULE_LICENSE("GPL");

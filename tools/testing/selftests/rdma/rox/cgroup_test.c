@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What rox allocates for a process is charged to that one's memory cgroup. */
+#include <sys/stat.h>
+
+#include "lib/harness.h"
+#include "lib/operations.h"
+
+#define CGROUPS "/sys/fs/cgroup"
+#define GROUP CGROUPS "/" PREFIX "memory"
+
+/* Charges are made in batches for each CPU, so only large ones can be seen. */
+#define SLACK MIB
+
+#define CQE ((__s64)sizeof(struct rox_cqe))
+#define SEND ((__s64)sizeof(struct rox_send_wqe))
+#define RECV ((__s64)sizeof(struct rox_recv_wqe))
+
+FIXTURE(cgroup) {
+	struct port *port;
+};
+
+FIXTURE_SETUP(cgroup)
+{
+	self->port = port_open(DEVICE_A, host_a.addr);
+	ASSERT_EQ(0, write_file(CGROUPS "/cgroup.subtree_control", "+memory"));
+	ASSERT_EQ(0, mkdir(GROUP, 0755));
+	ASSERT_EQ(0, write_file(GROUP "/cgroup.procs", "0"));
+}
+
+FIXTURE_TEARDOWN_PARENT(cgroup)
+{
+	EXPECT_TRUE(WAIT_FOR(!rmdir(GROUP)));
+}
+
+/* Returns the bytes of the kernel's own memory that the group has. */
+static __s64 charged(void)
+{
+	const char *line = strstr(read_file(GROUP "/memory.stat"), "\nkernel ");
+
+	REQUIRE(line);
+	return strtoll(line + strlen("\nkernel "), NULL, 10);
+}
+
+TEST_F(cgroup, rings_are_charged_and_given_back)
+{
+	const int entries = 1 << 17;
+	__s64 before = charged(), last;
+	struct ibv_cq *cq = ibv_create_cq(self->port->ctx, entries, NULL, NULL, 0);
+	struct ibv_qp_init_attr attr = { NULL, cq, cq, NULL, { entries, 1 }, IBV_QPT_RC };
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+
+	ASSERT_NE(NULL, cq);
+	EXPECT_TRUE(WAIT_FOR(charged() - before > entries * CQE - SLACK));
+	last = charged();
+	qp = ibv_create_qp(self->port->pd, &attr);
+	ASSERT_NE(NULL, qp);
+	EXPECT_TRUE(WAIT_FOR(charged() - last > entries * SEND - SLACK));
+	last = charged();
+	srq = shared_queue(self->port, entries, 1);
+	EXPECT_TRUE(WAIT_FOR(charged() - last > entries * RECV - SLACK));
+
+	ASSERT_EQ(0, ibv_destroy_srq(srq) || ibv_destroy_qp(qp) || ibv_destroy_cq(cq));
+	EXPECT_TRUE(WAIT_FOR(charged() - before < SLACK));
+}
+
+/* Each is the same memory, so its list of pages is all that it costs. */
+TEST_F(cgroup, page_lists_are_charged)
+{
+	const size_t size = 16 * MIB, count = 96, list = size / getpagesize() * sizeof(long);
+	void *buf = alloc_pages(size);
+	__s64 before = charged();
+
+	ASSERT_EQ(0, madvise(buf, size, MADV_NOHUGEPAGE));
+	for (size_t i = 0; i < count; i++)
+		ASSERT_NE(NULL, ibv_reg_mr(self->port->pd, buf, size, FULL_ACCESS));
+	EXPECT_TRUE(WAIT_FOR(charged() - before > (__s64)(count * list - SLACK)));
+}
+
+TEST_MAIN(bed_create)
