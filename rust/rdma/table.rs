@@ -180,7 +180,20 @@ pub struct Hold<'a, T> {
     _table: PhantomData<&'a ()>,
 }
 
+// SAFETY: A hold shares its value, and any thread may give its count up.
+unsafe impl<T: Sync> Send for Hold<'_, T> {}
+
 impl<T> Hold<'_, T> {
+    /// Lets the hold be stored apart from its table, which the value's [`Entry`] keeps anyway.
+    #[inline]
+    pub fn detach<'a>(self) -> Hold<'a, T> {
+        // INVARIANT: The count passes to the result.
+        Hold {
+            node: ManuallyDrop::new(self).node,
+            _table: PhantomData,
+        }
+    }
+
     #[inline]
     fn node(&self) -> &Node<T> {
         // SAFETY: A node is whole while it has a holder, which this is.

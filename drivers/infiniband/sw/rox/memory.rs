@@ -2,14 +2,15 @@
 
 //! Protection domains, regions, windows and their keys.
 //!
-//! A key is held for one bounded copy and looked up again for the next. Deregistration sleeps until
-//! the holders have gone, and an invalidation is tried again then. Once either has succeeded,
-//! nothing touches that memory.
+//! A key is held for at most one bounded run, and looked up again for the next. Deregistration sleeps
+//! until the holders have gone, and an invalidation is tried again then. Once either has
+//! succeeded, nothing touches that memory.
 
 mod buffer;
 mod keys;
 mod pager;
 mod prefetch;
+mod recent;
 mod region;
 mod window;
 
@@ -25,6 +26,7 @@ pub(crate) use self::{
         Keys, //
     },
     pager::Pager,
+    recent::Recent,
     region::Mr,
     window::{
         Bind,

@@ -49,7 +49,8 @@ use crate::{
         Keys,
         Owner,
         Pager,
-        Pd, //
+        Pd,
+        Recent, //
     },
     queue::{
         Mode,
@@ -207,8 +208,14 @@ impl Qp {
 
     /// Returns the keys of `pd`, for the runner whose faults go to `pager`.
     #[inline]
-    fn keys<'a>(&'a self, pd: Pd, pager: &'a Pager, port: &'a Port) -> Keys<'a> {
-        Keys::new(&self.device, pd, &self.owner, pager, port)
+    fn keys<'a>(
+        &'a self,
+        pd: Pd,
+        pager: &'a Pager,
+        recent: &'a Recent,
+        port: &'a Port,
+    ) -> Keys<'a> {
+        Keys::new(&self.device, pd, &self.owner, pager, recent, port)
     }
 
     /// Returns whether the device's settings let the QP have this request.

@@ -194,6 +194,15 @@ impl<H: Header> Window<H> {
         self.fetched
     }
 
+    /// Returns the length of the request that was fetched last, even if that has completed.
+    #[inline]
+    pub(crate) fn last_length(&self) -> u32 {
+        let last = self
+            .entries
+            .get(self.position(self.fetched.wrapping_sub(1)));
+        last.map_or(0, |entry| entry.length)
+    }
+
     /// Returns a request that has been fetched.
     #[inline]
     pub(crate) fn get(&self, index: u32) -> Option<&Entry<H>> {

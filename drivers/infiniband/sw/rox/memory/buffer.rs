@@ -14,6 +14,7 @@ use rdma::{
         Span,
         SpanMut, //
     },
+    umem::Umem,
     wr::{
         Sge,
         Slot, //
@@ -111,6 +112,8 @@ pub(crate) struct Cursor<'a> {
     held: Option<Held<'a>>,
     /// Why the last span could not be read.
     fault: Fault,
+    /// Where the window begins, if it is all in the run's recent region. Nothing is walked then.
+    whole: Option<(&'a Umem, usize)>,
 }
 
 impl<'a> Cursor<'a> {
@@ -123,11 +126,23 @@ impl<'a> Cursor<'a> {
         offset: u32,
         length: u32,
     ) -> Self {
+        let end = offset.saturating_add(length);
+        let whole = match buffer {
+            Buffer::Keyed([first, ..]) if end <= first.length => keys.recent(
+                &Sge {
+                    length: end,
+                    ..*first
+                },
+                access,
+            ),
+            _ => None,
+        };
         Self {
+            whole: whole.map(|(memory, start)| (memory, start.wrapping_add(offset as usize))),
             buffer,
             keys,
             access,
-            window: offset as usize..offset.saturating_add(length) as usize,
+            window: offset as usize..end as usize,
             index: 0,
             start: 0,
             held: None,
@@ -168,23 +183,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    #[inline]
-    fn span_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
-        let (offset, max) = self.seek(offset, max).ok_or(Fault::Denied)?;
-        if let Buffer::Kernel(slot) = self.buffer {
-            if let Some(span) = slot.span_mut(self.index, offset, max) {
-                return Ok(span);
-            }
-        }
-        self.hold();
-        let held = self.held.as_mut().ok_or(Fault::Denied)?;
-        held.span_mut(&self.keys, offset, max)
-    }
-}
-
-impl Payload for Cursor<'_> {
-    #[inline]
-    fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
+    fn walk_to(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
         self.fault = Fault::Denied;
         if let Buffer::Inline(span) = self.buffer {
             let span = span.skip(self.window.start.checked_add(offset)?).take(max);
@@ -199,6 +198,38 @@ impl Payload for Cursor<'_> {
         self.hold();
         let span = self.held.as_mut()?.span(&self.keys, offset, max);
         span.inspect_err(|fault| self.fault = *fault).ok()
+    }
+
+    #[inline(always)]
+    fn span_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
+        let Some((memory, start)) = self.whole else {
+            return self.walk_to_mut(offset, max);
+        };
+        let max = max.min(self.window.len().saturating_sub(offset));
+        (memory.span_mut(start.wrapping_add(offset), max)).ok_or(Fault::Denied)
+    }
+
+    fn walk_to_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
+        let (offset, max) = self.seek(offset, max).ok_or(Fault::Denied)?;
+        if let Buffer::Kernel(slot) = self.buffer {
+            if let Some(span) = slot.span_mut(self.index, offset, max) {
+                return Ok(span);
+            }
+        }
+        self.hold();
+        let held = self.held.as_mut().ok_or(Fault::Denied)?;
+        held.span_mut(&self.keys, offset, max)
+    }
+}
+
+impl Payload for Cursor<'_> {
+    #[inline(always)]
+    fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
+        if let Some((memory, start)) = self.whole {
+            let max = max.min(self.window.len().checked_sub(offset)?);
+            return memory.span(start.wrapping_add(offset), max);
+        }
+        self.walk_to(offset, max)
     }
 
     fn fault(&self) -> Fault {

@@ -8,6 +8,7 @@ use super::{
         Miss,
         Pager, //
     },
+    recent::Recent,
     region::{
         Backing,
         Region, //
@@ -54,6 +55,7 @@ use rdma::{
         Hold,
         Table, //
     },
+    umem::Umem,
     wr::{
         Sge,
         Slot, //
@@ -137,6 +139,8 @@ impl Grant {
 }
 
 enum Memory<'a> {
+    /// The run's recent region, which that holds.
+    Recent(&'a Umem),
     /// With the window that it was reached through, and its pages if they come on demand.
     Region {
         region: Hold<'a, Key>,
@@ -161,12 +165,13 @@ impl Held<'_> {
         keys: &Keys<'_>,
         offset: usize,
         write: bool,
-        pinned: impl FnOnce(&'s rdma::umem::Umem, usize) -> Option<S>,
+        pinned: impl FnOnce(&'s Umem, usize) -> Option<S>,
         fast: impl FnOnce(&'s Mapping, usize) -> Option<S>,
         paged: impl FnOnce(&'s View, usize) -> Option<S>,
     ) -> Result<S, Fault> {
         let offset = self.start.checked_add(offset).ok_or(Fault::Denied)?;
         let (region, view) = match &mut self.memory {
+            Memory::Recent(memory) => return pinned(memory, offset).ok_or(Fault::Denied),
             Memory::Fast(mapping) => return fast(&*mapping, offset).ok_or(Fault::Denied),
             Memory::Region { region, view, .. } => (&**region, view),
         };
@@ -233,6 +238,7 @@ pub(crate) struct Keys<'a> {
     pd: Pd,
     qp: &'a Owner,
     pager: &'a Pager,
+    recent: &'a Recent,
     port: &'a Port,
 }
 
@@ -244,6 +250,7 @@ impl<'a> Keys<'a> {
         pd: Pd,
         qp: &'a Owner,
         pager: &'a Pager,
+        recent: &'a Recent,
         port: &'a Port,
     ) -> Self {
         Self {
@@ -251,6 +258,7 @@ impl<'a> Keys<'a> {
             pd,
             qp,
             pager,
+            recent,
             port,
         }
     }
@@ -267,7 +275,14 @@ impl<'a> Keys<'a> {
         let (memory, grant, start) = match &*found {
             Key::Region(ours) if ours.key == key && ours.pd == self.pd => {
                 let grant = ours.grant;
-                (region(found, None), grant, 0)
+                let kept = match ours.backing {
+                    Backing::Pinned(_) => self.recent.keep(found),
+                    Backing::Paged(_) => Err(found),
+                };
+                match kept {
+                    Ok(()) => (Memory::Recent(self.recent.get(key)?.pinned()?), grant, 0),
+                    Err(found) => (region(found, None), grant, 0),
+                }
             }
             Key::Fast(pd, fast) if *pd == self.pd => {
                 let mapping = fast.lend(key)?;
@@ -292,6 +307,15 @@ impl<'a> Keys<'a> {
         (grant.access.contains(access)).then_some((memory, grant, start))
     }
 
+    /// Is like [`Self::hold`] for the run's recent region alone. Returns where the range begins.
+    #[inline]
+    pub(super) fn recent(&self, range: &Sge, access: Access) -> Option<(&'a Umem, usize)> {
+        let region = self.recent.get(range.lkey)?;
+        let start = region.grant.offset(range.addr, range.length.into())?;
+        let allowed = region.pd == self.pd && region.grant.access.contains(access);
+        Some((region.pinned().filter(|_| allowed)?, start))
+    }
+
     /// Finds the memory, if its key gives `access` to the whole range.
     #[inline]
     pub(super) fn hold(&self, range: &Sge, access: Access) -> Option<Held<'a>> {
@@ -308,7 +332,7 @@ impl<'a> Keys<'a> {
     /// The key is an rkey if `access` is a peer's, and otherwise an lkey.
     #[inline]
     pub(crate) fn allow(&self, range: &Sge, access: Access) -> bool {
-        self.hold(range, access).is_some()
+        self.recent(range, access).is_some() || self.hold(range, access).is_some()
     }
 
     /// Executes a FLUSH, if the key allows it.

@@ -84,6 +84,16 @@ pub(crate) struct Region {
     pub(super) windows: Option<Arc<Windows>>,
 }
 
+impl Region {
+    #[inline]
+    pub(super) fn pinned(&self) -> Option<&Umem> {
+        match &self.backing {
+            Backing::Pinned(memory) => Some(memory),
+            Backing::Paged(_) => None,
+        }
+    }
+}
+
 /// Checks what a process asks for, and makes the parts of a region that follow from its rights.
 fn terms(memory: &UserMemory) -> Result<(Grant, Option<Arc<Windows>>)> {
     let grant = Grant {

@@ -11,7 +11,11 @@ use crate::{
     path::Ends,
     telemetry::Counter, //
 };
-use core::ops::Range;
+use core::ops::{
+    Deref,
+    DerefMut,
+    Range, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -91,6 +95,35 @@ pub(crate) trait Job: Unpin {
 
     /// Does its own work, and returns whether more is left that nothing else would start.
     fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool;
+
+    /// Gives up what it may hold only while the half is claimed.
+    fn let_go(&mut self);
+}
+
+/// Sole use of a half.
+pub(super) struct Claim<'a, T: Job>(SpinLockGuard<'a, T>);
+
+impl<T: Job> Deref for Claim<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Job> DerefMut for Claim<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: Job> Drop for Claim<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.let_go();
+    }
 }
 
 #[pin_data]
@@ -124,8 +157,13 @@ impl<T: Job> Half<T> {
     }
 
     /// Waits for the runner. The caller must call [`Qp::catch_up`] afterwards.
-    pub(super) fn lock<'a>(&'a self, _bh: &'a BhDisabled) -> SpinLockGuard<'a, T> {
-        self.job.lock()
+    pub(super) fn lock<'a>(&'a self, _bh: &'a BhDisabled) -> Claim<'a, T> {
+        Claim(self.job.lock())
+    }
+
+    #[inline]
+    fn try_claim(&self) -> Option<Claim<'_, T>> {
+        self.job.try_lock().map(Claim)
     }
 
     /// Lends the half to `borrow` if it is idle.
@@ -136,7 +174,7 @@ impl<T: Job> Half<T> {
         _bh: &BhDisabled,
         borrow: impl FnOnce(&mut T) -> R,
     ) -> Option<R> {
-        let mut claim = self.job.try_lock()?;
+        let mut claim = self.try_claim()?;
         let result = borrow(&mut claim);
         if self.release(claim) {
             qp.defer();
@@ -145,17 +183,17 @@ impl<T: Job> Half<T> {
     }
 
     #[inline]
-    fn claim_or_leave_note(&self) -> Option<SpinLockGuard<'_, T>> {
-        self.job.try_lock().or_else(|| {
+    fn claim_or_leave_note(&self) -> Option<Claim<'_, T>> {
+        self.try_claim().or_else(|| {
             // Pairs with `release`: either the runner sees the note, or we see that it has gone.
             self.wanted.xchg(true, Full);
-            self.job.try_lock()
+            self.try_claim()
         })
     }
 
     /// Lets go, and returns whether a note was left.
     #[inline]
-    fn release(&self, claim: SpinLockGuard<'_, T>) -> bool {
+    fn release(&self, claim: Claim<'_, T>) -> bool {
         drop(claim);
         smp_mb(Full);
         self.wanted.load(Relaxed) && self.wanted.xchg(false, Full)
@@ -213,7 +251,7 @@ impl<T: Job> Half<T> {
         let mut claim = None;
         let mut stalled = false;
         if let Some(arrival) = arrival {
-            claim = self.job.try_lock();
+            claim = self.try_claim();
             match &mut claim {
                 Some(job) if self.backlog.is_empty() && self.stalled.is_empty() => {
                     stalled = self.offer(job, qp, &arrival)
@@ -229,7 +267,7 @@ impl<T: Job> Half<T> {
         &'a self,
         qp: &Qp,
         bh: &BhDisabled,
-        mut claim: Option<SpinLockGuard<'a, T>>,
+        mut claim: Option<Claim<'a, T>>,
         mut stalled: bool,
     ) {
         let mut budget = Budget::FULL;

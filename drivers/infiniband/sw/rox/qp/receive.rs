@@ -23,7 +23,8 @@ use crate::{
         Buffer,
         Cursor,
         Fault,
-        Payload, //
+        Payload,
+        Recent, //
     },
     path::{
         self,
@@ -85,6 +86,7 @@ pub(super) struct Delivery<'a> {
 pub(crate) struct Receiver {
     pub(super) responder: Responder,
     window: Window<RecvHeader>,
+    recent: Recent,
     pub(super) wire: Wire,
     pub(super) qkey: u32,
     /// The latest request came by the same-device path, and its sender fetches the answers.
@@ -173,6 +175,7 @@ impl Receiver {
         Self {
             responder: Responder::new(KVec::new()),
             window,
+            recent: Recent::default(),
             wire,
             qkey: 0,
             is_fetched_from: false,
@@ -196,6 +199,7 @@ impl Receiver {
             qp,
             wire: &self.wire,
             window: &mut self.window,
+            recent: &self.recent,
             payload,
             origin: None,
         };
@@ -374,5 +378,10 @@ impl Job for Receiver {
         }
         let unanswered = !self.is_fetched_from && self.answer(qp, bh, budget);
         (failed && self.flush(qp, budget)) || unanswered
+    }
+
+    #[inline]
+    fn let_go(&mut self) {
+        self.recent.clear();
     }
 }

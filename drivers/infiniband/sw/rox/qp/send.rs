@@ -20,7 +20,8 @@ use super::{
 use crate::{
     memory::{
         Fault,
-        Payload, //
+        Payload,
+        Recent, //
     },
     path::{
         self,
@@ -60,6 +61,10 @@ pub(super) const PSN_WINDOW: u32 = 256;
 /// Otherwise endless retries, 10 µs apart, would let an idle process keep a CPU busy.
 const BACKOFF_STEP_NS: u64 = 10_000;
 const MAX_BACKOFF_NS: u64 = 1_000_000;
+
+/// Longer requests gain little from being gathered. They would exceed a run's budget, and pass to a
+/// worker that has to compete for a CPU with the processes that poll.
+const MAX_POSTPONED_BYTES: u32 = 4096;
 
 /// Packets stopped at memory that could not be reached.
 pub(super) struct Halt {
@@ -106,6 +111,7 @@ pub(crate) struct Sender {
     pub(super) notify_drained: bool,
     /// The peer, on the same device, has responses for us to fetch.
     pub(super) fetching: bool,
+    recent: Recent,
     moderator: Moderator,
     /// When the QP's timer was last set for.
     timer_ns: u64,
@@ -122,6 +128,7 @@ impl Sender {
             qkey: 0,
             notify_drained: false,
             fetching: false,
+            recent: Recent::default(),
             moderator: Moderator::new(),
             timer_ns: 0,
             backoff: (0, 0),
@@ -138,13 +145,16 @@ impl Sender {
 
     #[inline]
     fn split<'a>(&'a mut self, qp: &'a Qp) -> (&'a mut Requester, Queue<'a, ()>) {
-        let queue = Queue::new(qp, &self.wire, &mut self.window);
+        let queue = Queue::new(qp, &self.wire, &mut self.window, &self.recent);
         (&mut self.requester, queue)
     }
 
     /// Takes a doorbell, and returns whether it has arranged to answer that later.
     #[inline]
     pub(super) fn postpone(&mut self, qp: &Qp) -> bool {
+        if self.window.last_length() > MAX_POSTPONED_BYTES {
+            return false;
+        }
         let mut now_ns = 0;
         let clock = || {
             now_ns = time::monotonic_ns();
@@ -165,7 +175,7 @@ impl Sender {
             qp,
             bh,
             requester: &mut self.requester,
-            queue: Queue::new(qp, &self.wire, &mut self.window),
+            queue: Queue::new(qp, &self.wire, &mut self.window, &self.recent),
             udp: Outbound::new(&qp.device, &self.wire, bh, Traffic::Requests),
             qkey: self.qkey,
             fetching: &mut self.fetching,
@@ -258,5 +268,10 @@ impl Job for Sender {
             qp.events.raise(Event::Drained);
         }
         self.window.rest(&qp.sq) || unfinished
+    }
+
+    #[inline]
+    fn let_go(&mut self) {
+        self.recent.clear();
     }
 }

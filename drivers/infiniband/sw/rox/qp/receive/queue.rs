@@ -11,7 +11,8 @@ use crate::{
         Cursor,
         Fault,
         Keys,
-        Payload, //
+        Payload,
+        Recent, //
     },
     path::Wire,
     qp::Qp,
@@ -49,6 +50,7 @@ pub(super) struct Queue<'a, P> {
     pub(super) qp: &'a Qp,
     pub(super) wire: &'a Wire,
     pub(super) window: &'a mut Window<RecvHeader>,
+    pub(super) recent: &'a Recent,
     /// Of the burst in hand.
     pub(super) payload: P,
     /// If that is a datagram, the QP and the network that it came from.
@@ -75,8 +77,12 @@ impl<'a, P> Queue<'a, P> {
     /// Returns the keys that a peer may use.
     #[inline]
     pub(super) fn keys(&self) -> Keys<'a> {
-        self.qp
-            .keys(self.qp.pd, &self.qp.receive_pager, &self.wire.port)
+        self.qp.keys(
+            self.qp.pd,
+            &self.qp.receive_pager,
+            self.recent,
+            &self.wire.port,
+        )
     }
 
     fn count_error(&self, status: Status) {
@@ -165,7 +171,7 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
                     Posted::Shared(srq, _) => srq.pd,
                     _ => qp.pd,
                 };
-                let keys = qp.keys(pd, &qp.receive_pager, &self.wire.port);
+                let keys = qp.keys(pd, &qp.receive_pager, self.recent, &self.wire.port);
                 let entry = self.window.get(self.window.oldest());
                 let buffer = entry.ok_or(PlaceError::Device)?.buffer(&qp.rq);
                 Cursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)

@@ -10,7 +10,8 @@ use crate::{
         Cursor,
         Fault,
         Keys,
-        Payload, //
+        Payload,
+        Recent, //
     },
     path::Wire,
     qp::Qp,
@@ -46,6 +47,7 @@ pub(in crate::qp) struct Queue<'a, P> {
     pub(in crate::qp) qp: &'a Qp,
     pub(in crate::qp) wire: &'a Wire,
     pub(super) window: &'a mut Window<SendHeader>,
+    recent: &'a Recent,
     /// What the clock last read.
     pub(super) now_ns: u64,
     /// Of the response in hand.
@@ -96,11 +98,17 @@ fn check(qp: &Qp, wire: &Wire, keys: Keys<'_>, entry: &Entry<SendHeader>) -> Opt
 
 impl<'a> Queue<'a, ()> {
     #[inline]
-    pub(super) fn new(qp: &'a Qp, wire: &'a Wire, window: &'a mut Window<SendHeader>) -> Self {
+    pub(super) fn new(
+        qp: &'a Qp,
+        wire: &'a Wire,
+        window: &'a mut Window<SendHeader>,
+        recent: &'a Recent,
+    ) -> Self {
         Self {
             qp,
             wire,
             window,
+            recent,
             now_ns: 0,
             payload: (),
         }
@@ -110,7 +118,12 @@ impl<'a> Queue<'a, ()> {
 impl<'a, P> Queue<'a, P> {
     #[inline]
     pub(super) fn keys(&self) -> Keys<'a> {
-        (self.qp).keys(self.qp.pd, &self.qp.send_pager, &self.wire.port)
+        (self.qp).keys(
+            self.qp.pd,
+            &self.qp.send_pager,
+            self.recent,
+            &self.wire.port,
+        )
     }
 
     /// Returns the same queue with the payload of a response.
@@ -120,6 +133,7 @@ impl<'a, P> Queue<'a, P> {
             qp: self.qp,
             wire: self.wire,
             window: self.window,
+            recent: self.recent,
             now_ns: 0,
             payload,
         }
