@@ -22,7 +22,8 @@ def measure_pass(case: Case, seconds: float) -> Result:
 def measure_tcp(case: Case, link: Link, messages: int) -> Result:
     """Time one TCP stream, at its receiver."""
     crossing = Crossing(link, case.path)
-    common = case.program, "--version4", f"--port={IPERF_PORT}"
+    # iperf3 notices that it has finished only at a report, and counts the time until then.
+    common = case.program, "--version4", f"--port={IPERF_PORT}", "--interval=0"
     with ExitStack() as cleanup:
         with inside(link.far.namespace):
             server = spawn(cleanup, *common, "--server", "--one-off")

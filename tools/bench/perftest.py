@@ -10,6 +10,7 @@ import itertools
 import os
 import select
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -19,7 +20,9 @@ from counts import Meter
 from links import Crossing, End, Link, inside
 from processes import (
     TIMEOUT_SECONDS,
+    TIMEOUT_SECONDS,
     BenchError,
+    Hang,
     Process,
     failure,
     finish,
@@ -32,6 +35,9 @@ from results import Result, throughput
 LOOPBACK = "127.0.0.1"
 # Below the range from which the kernel chooses ports itself.
 SERVER_PORTS = itertools.cycle(range(18515, 30000))
+SIW_ATTEMPTS = 6
+# Several times what a run on siw takes under emulation.
+SIW_PATIENCE_SECONDS, SIW_SECONDS_A_MESSAGE = 5, 0.002
 
 
 def relay(client: socket.socket, server: socket.socket, on_talk: Callable[[], None]) -> None:
@@ -105,12 +111,16 @@ class Run:
         """Let the two sides go."""
         raise NotImplementedError
 
+    def patience(self) -> float:
+        """Return the seconds after which the client is taken to hang."""
+        return TIMEOUT_SECONDS
+
     def measure(self) -> Result:
         """Let the run go, and check that its bytes took the path that the case names."""
         with self.cleanup:
             crossing = Crossing(self.link, self.case.path)
             self.release()
-            output = finish(self.client, "client")
+            output = finish(self.client, "client", self.patience())
             finish(self.server, "server")
         link_bytes = crossing.checked_bytes(self.messages * self.case.size)
         result = parse(self.case, self.messages, output, link_bytes)
@@ -171,8 +181,26 @@ class ManagedRun(Run):
 
     def __init__(self, cleanup: ExitStack, case: Case, link: Link, messages: int):
         super().__init__(cleanup, case, link, messages)
+        self.start_server()
+
+    def start_server(self) -> None:
+        """Start one, on a port that no earlier run can still have."""
+        self.port = next(SERVER_PORTS)
         self.options = "--rdma_cm", f"--port={self.port}"
-        self.server = self.start(link.near, *self.options)
+        self.server = self.start(self.link.near, *self.options)
+
+    def patience(self) -> float:
+        return SIW_PATIENCE_SECONDS + self.messages * SIW_SECONDS_A_MESSAGE
+
+    def measure(self) -> Result:
+        """Run again if it hangs, as about one ib_send_bw in four does on siw."""
+        for _ in range(SIW_ATTEMPTS - 1):
+            with suppress(Hang):
+                return super().measure()
+            print(f"{self.case.name} hung on siw; running it again", file=sys.stderr, flush=True)
+            self.start_server()
+            self.connect()
+        return super().measure()
 
     def connect(self) -> None:
         wait_for_listener(self.server, self.port)

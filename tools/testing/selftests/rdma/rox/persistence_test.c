@@ -18,11 +18,7 @@
 #define LEN (3 * MTU + 1)
 #define PERSISTENT (EVERY_RIGHT | IBV_ACCESS_FLUSH_PERSISTENT)
 
-#define NEED_DAX()								\
-	do {									\
-		if (!getenv("ROX_TEST_DAX"))					\
-			SKIP(return, "ROX_TEST_DAX names no persistent memory");\
-	} while (0)
+#define NO_DAX "ROX_TEST_DAX names no persistent memory"
 
 FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
 FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
@@ -84,7 +80,8 @@ TEST_F(pair, ordinary_memory_cannot_have_the_right)
 
 TEST_F(pair, all_of_a_region_must_be_persistent)
 {
-	NEED_DAX();
+	if (!getenv("ROX_TEST_DAX"))
+		SKIP(return, NO_DAX);
 	EXPECT_EQ(EINVAL, ERRNO_OF(ibv_reg_mr(self->port_b->pd, map_dax(), SIZE + 1, PERSISTENT)));
 }
 
@@ -93,7 +90,8 @@ TEST_F(pair, writes_and_atomics_are_flushed)
 	static const int paging[] = { 0, IBV_ACCESS_ON_DEMAND };
 	__u8 *buf;
 
-	NEED_DAX();
+	if (!getenv("ROX_TEST_DAX"))
+		SKIP(return, NO_DAX);
 	buf = map_dax();
 	for_each(flag, paging) {
 		struct ibv_mr *mr = ibv_reg_mr(self->port_b->pd, buf, SIZE, PERSISTENT | *flag);
@@ -116,7 +114,8 @@ TEST_F(pair, each_kind_needs_its_own_right)
 	struct target target;
 	struct ibv_mr *mr;
 
-	NEED_DAX();
+	if (!getenv("ROX_TEST_DAX"))
+		SKIP(return, NO_DAX);
 	mr = ibv_reg_mr(self->port_b->pd, map_dax(), SIZE, PERSISTENT);
 	ASSERT_NE(NULL, mr);
 	target = TARGET(mr->addr, mr->rkey);
@@ -150,7 +149,8 @@ TEST_F(pair, a_window_has_the_right_only_from_its_region)
 	struct ibv_mr *with, *without;
 	__u32 rkey;
 
-	NEED_DAX();
+	if (!getenv("ROX_TEST_DAX"))
+		SKIP(return, NO_DAX);
 	with = ibv_reg_mr(pd, map_dax(), SIZE, PERSISTENT | IBV_ACCESS_MW_BIND);
 	without = ibv_reg_mr(pd, alloc_pages(SIZE), SIZE, EVERY_RIGHT | IBV_ACCESS_MW_BIND);
 	ASSERT_TRUE(with && without);
