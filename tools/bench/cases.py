@@ -119,7 +119,7 @@ CASES = [
     limit("memcpy-64k", LARGE),
     *(perftest(f"{verb}-64k", f"ib_{verb}_bw", LARGE, path, BANDWIDTH, 128)
       for path in (ONE_DEVICE, VETH_1500, VETH_9000) for verb in VERBS),
-    *(Case(f"tcp-{path.name}", Kind.TCP, "iperf3", LARGE, path, BANDWIDTH, (MACHINE,), 1024)
+    *(Case(f"tcp-{path.name}", Kind.TCP, "iperf3", LARGE, path, BANDWIDTH, (MACHINE,))
       for path in (VETH_1500, VETH_9000)),
     limit("crc32-1k", 1024),
     limit("crc32-4k", 4096),

@@ -2,6 +2,7 @@
 """What the machine can do with no RDMA device."""
 
 import json
+import math
 from contextlib import ExitStack
 
 from cases import Case
@@ -19,19 +20,22 @@ def measure_pass(case: Case, seconds: float) -> Result:
     return throughput(case, int(calls), int(calls) / float(took))
 
 
-def measure_tcp(case: Case, link: Link, messages: int) -> Result:
-    """Time one TCP stream, at its receiver."""
+def measure_tcp(case: Case, link: Link, seconds: float) -> Result:
+    """Time one TCP stream, at its receiver.
+
+    It runs for whole seconds. Given a size, iperf3 counts the time until its next report.
+    """
     crossing = Crossing(link, case.path)
-    # iperf3 notices that it has finished only at a report, and counts the time until then.
-    common = case.program, "--version4", f"--port={IPERF_PORT}", "--interval=0"
+    common = case.program, "--version4", f"--port={IPERF_PORT}"
     with ExitStack() as cleanup:
         with inside(link.far.namespace):
             server = spawn(cleanup, *common, "--server", "--one-off")
         wait_for_listener(server, IPERF_PORT)
         with inside(link.near.namespace):
             output = execute(*common, f"--client={link.far.address}", "--json",
-                             f"--length={case.size}", f"--blockcount={messages}")
+                             f"--length={case.size}", f"--time={math.ceil(seconds)}")
         finish(server, "server")
     received = json.loads(output)["end"]["sum_received"]
-    return throughput(case, messages, received["bytes"] / case.size / received["seconds"],
+    messages = received["bytes"] // case.size
+    return throughput(case, messages, messages / received["seconds"],
                       crossing.checked_bytes(received["bytes"]))

@@ -98,7 +98,7 @@ class Schedule:
         if case.kind is Kind.LIMIT:
             return limits.measure_pass(case, self.seconds)
         if case.kind is Kind.TCP:
-            return limits.measure_tcp(case, self.link(job), self.messages[job])
+            return limits.measure_tcp(case, self.link(job), self.seconds)
         return streams.measure(case, self.link(job), self.seconds)
 
     def run_round(self, jobs: list[Job]) -> dict[Job, Result]:
