@@ -208,10 +208,12 @@ run_ucx_perftest() {
 
 # Each rank enters its host's namespace, and keeps its pipe to the launcher.
 run_NPmpich2() {
-	local host ranks=()
+	local host ranks=() signalling=()
+	# See programs.rst in the manual: without this, rxe can retry a last flush for ever.
+	[[ ${DRIVER[*]} != *rxe* ]] || signalling=(UCX_RC_VERBS_TX_CQ_MODERATION=0)
 	for host in a b; do
 		ranks+=(: -n 1 nsenter --net="/run/netns/kst_$host" "${UCX_ENV[@]//@dev/kst_$host}"
-			"UCX_TLS=rc_verbs,ud_verbs,self" MPIR_CVAR_NOLOCAL=1
+			"UCX_TLS=rc_verbs,ud_verbs,self" MPIR_CVAR_NOLOCAL=1 "${signalling[@]}"
 			NPmpich2 -i -n 2 -l 4096 -u 65536 -o "$SCRATCH/netpipe")
 	done
 	moves $((2 * 65536)) $((2 * 65536)) \
