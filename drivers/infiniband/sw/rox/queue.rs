@@ -288,6 +288,12 @@ impl<H: Header> Window<H> {
         }
     }
 
+    /// Returns whether a process is posting without ringing the doorbell.
+    #[inline]
+    pub(crate) fn is_doorbell_off(&self, posted: &Posted<H>) -> bool {
+        matches!(posted, Posted::User(_)) && !self.wants_doorbell
+    }
+
     /// Lets the process post without ringing the doorbell, since a run is certain to follow.
     pub(crate) fn promise_run(&mut self, posted: &Posted<H>) {
         if let (Posted::User(queue), true) = (posted, core::mem::take(&mut self.wants_doorbell)) {

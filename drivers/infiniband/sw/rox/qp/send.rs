@@ -168,6 +168,15 @@ impl Sender {
         true
     }
 
+    /// Returns whether a run that sent packets must leave it to the next to ask for a doorbell.
+    ///
+    /// No doorbell began this one, so the process may be on another CPU. Across veth or loopback,
+    /// its next packets could overtake those in this CPU's backlog, which only RC would put right.
+    #[inline]
+    fn must_settle(&self, qp: &Qp) -> bool {
+        qp.kind != Type::Rc && self.window.is_doorbell_off(&qp.sq)
+    }
+
     /// Sends what it can, and returns whether it must be run again.
     #[inline]
     fn transmit(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
@@ -266,6 +275,11 @@ impl Job for Sender {
         } else if self.notify_drained && self.requester.is_drained() {
             self.notify_drained = false;
             qp.events.raise(Event::Drained);
+        }
+        if budget.on_wire && !unfinished && self.must_settle(qp) {
+            let now_ns = time::monotonic_ns();
+            self.wake_by(qp, now_ns, now_ns);
+            return false;
         }
         self.window.rest(&qp.sq) || unfinished
     }

@@ -100,6 +100,13 @@ TEST_F(pair, deep_queue)
 	ASSERT_TRUE(streams(&pair->a, IBV_WR_SEND_WITH_IMM, 600, 3 * MTU + 1));
 }
 
+/* So many that some are gathered and sent by a timer, perhaps on another CPU than the next. */
+TEST_F(pair, unreliable_streams_keep_their_order)
+{
+	EXPECT_TRUE(streams(&CONNECT(.type = IBV_QPT_UC, .depth = 16)->a, IBV_WR_SEND, 250, 2049));
+	EXPECT_TRUE(streams(&CONNECT(.type = IBV_QPT_UD, .depth = 16)->a, IBV_WR_SEND, 250, 2049));
+}
+
 TEST_F(pair, psns_wrap)
 {
 	for_each(op, operations) {
