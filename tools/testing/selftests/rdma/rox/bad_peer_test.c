@@ -144,8 +144,8 @@ TEST_F_TIMEOUT(peer, every_opcode_in_every_state, SOAK_TIMEOUT)
 	}
 }
 
-/* Sends a new QP @count WRITEs to the trap. The first stalls, and the rest wait or are dropped. */
-static void flood(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap, int count)
+/* Connects a new QP, and makes a WRITE that will stall there. Its copies then wait or are dropped. */
+static void aim_at_trap(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap)
 {
 	const struct reth reth = {
 		htobe64((uintptr_t)trap->mr->addr), htonl(trap->mr->rkey), htonl(MAX_DATAGRAM)
@@ -154,35 +154,57 @@ static void flood(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap,
 	end_create(end, self->port, OPTIONS(.size = 1, .depth = 1, .psn = PSN, .mtu = IBV_MTU_4096));
 	enter(end, IBV_QPS_RTS);
 	packet_init(&self->packet, host_b.addr, host_a.addr, RC_WRITE_ONLY, end->qp->qp_num, PSN);
+	/* That of an unconnected socket. */
+	self->packet.ip.id = 0;
 	packet_add(&self->packet, &reth, sizeof(reth));
 	packet_add(&self->packet, noise, MAX_DATAGRAM);
 	packet_seal(&self->packet);
+}
+
+/* Sends @count arrivals of @copies packets each, and returns how many packets were dropped. */
+static __u64 flood(FIXTURE_DATA(peer) * self, int count, int copies)
+{
+	const struct packet *packet = &self->packet;
+	struct sockaddr_in from = { AF_INET, packet->udp.source };
+	struct sockaddr_in to = { AF_INET, packet->udp.dest, { packet->ip.daddr } };
+	const int len = packet->len - offsetof(struct packet, bth), dont_fragment = IP_PMTUDISC_DO;
+	const __u64 before = counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG);
+	int fd = host_socket(&host_b, SOCK_DGRAM, 0);
+	__u8 batch[copies][len];
+
+	REQUIRE(!bind(fd, (struct sockaddr *)&from, sizeof(from)) &&
+		!setsockopt(fd, IPPROTO_IP, IP_MTU_DISCOVER, &dont_fragment, sizeof(int)) &&
+		!setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &len, sizeof(len)));
+	for (int i = 0; i < copies; i++)
+		memcpy(batch[i], &packet->bth, len);
 	while (count--)
-		packet_send(self->wire, &self->packet);
+		REQUIRE(sendto(fd, batch, sizeof(batch), 0, (struct sockaddr *)&to, sizeof(to)) > 0);
+	close(fd);
+	return counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG) - before;
 }
 
 TEST_F(peer, a_flood_is_bounded_for_the_device_and_for_each_qp)
 {
-	const int each = QP_BACKLOG - 6;
-	struct end ends[DEVICE_BACKLOG / MAX_DATAGRAM / (QP_BACKLOG - 6) + 1];
+	/* Each QP is offered two fifths of the device's bound, which is within its own. */
+	const int copies = 15, count = DEVICE_BACKLOG * 2 / 5 / copies / MAX_DATAGRAM;
 	struct trap trap = trap_set(self->port);
-	__u64 dropped = 0;
-	int count;
+	struct end ends[3];
+	__u64 dropped;
 
-	for (count = 0; count < ARRAY_SIZE(ends) && !dropped; count++) {
-		flood(self, &ends[count], &trap, each);
-		dropped = counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG);
+	for_each(end, ends) {
+		aim_at_trap(self, end, &trap);
+		dropped = flood(self, count, copies);
+		EXPECT_EQ(end == &ends[2], dropped > 0);
 	}
-	ASSERT_GT(dropped, 0);
-	EXPECT_GT(count, DEVICE_BACKLOG / MAX_DATAGRAM / each / 4);
 	EXPECT_TRUE(transfers(&pair_connect(self->port, self->port, OPTIONS())->a, IBV_WR_SEND, 0,
 			      5000));
 
 	/* The QPs give back what they held. */
-	while (count--)
-		end_destroy(&ends[count]);
+	for_each(end, ends)
+		end_destroy(end);
+	aim_at_trap(self, ends, &trap);
 	dropped = counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG);
-	flood(self, ends, &trap, 1 + QP_BACKLOG + 100);
+	flood(self, 1 + QP_BACKLOG + 100, 1);
 	EXPECT_TRUE(counts(self->port, ROX_COUNTER_RX_DROP_BACKLOG, dropped + 100));
 }
 
