@@ -20,7 +20,6 @@ from counts import Meter
 from links import Crossing, End, Link, inside
 from processes import (
     TIMEOUT_SECONDS,
-    TIMEOUT_SECONDS,
     BenchError,
     Hang,
     Process,

@@ -51,7 +51,8 @@ static void enter(struct end *end, enum ibv_qp_state state)
 
 	parse_gid(host_b.addr, &gid);
 	REQUIRE(!set_state(end, IBV_QPS_RESET));
-	end_advance_with(end, qp_attr(end, &gid, 0x4242), state > IBV_QPS_RTS ? IBV_QPS_RTS : state);
+	end_advance_with(end, qp_attr(end, &gid, 0x4242),
+			 state > IBV_QPS_RTS ? IBV_QPS_RTS : state);
 	if (state == IBV_QPS_SQE) {
 		request_init(&req, end, IBV_WR_SEND, 1, 0, 1);
 		req.sge.lkey ^= 0x100;
@@ -144,14 +145,14 @@ TEST_F_TIMEOUT(peer, every_opcode_in_every_state, SOAK_TIMEOUT)
 	}
 }
 
-/* Connects a new QP, and makes a WRITE that will stall there. Its copies then wait or are dropped. */
+/* Connects a new QP, and makes a WRITE that will stall there. Its copies wait or are dropped. */
 static void aim_at_trap(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap)
 {
 	const struct reth reth = {
 		htobe64((uintptr_t)trap->mr->addr), htonl(trap->mr->rkey), htonl(MAX_DATAGRAM)
 	};
 
-	end_create(end, self->port, OPTIONS(.size = 1, .depth = 1, .psn = PSN, .mtu = IBV_MTU_4096));
+	end_create(end, self->port, OPTIONS(.size = 1, .psn = PSN, .mtu = IBV_MTU_4096));
 	enter(end, IBV_QPS_RTS);
 	packet_init(&self->packet, host_b.addr, host_a.addr, RC_WRITE_ONLY, end->qp->qp_num, PSN);
 	/* That of an unconnected socket. */
@@ -178,7 +179,7 @@ static __u64 flood(FIXTURE_DATA(peer) * self, int count, int copies)
 	for (int i = 0; i < copies; i++)
 		memcpy(batch[i], &packet->bth, len);
 	while (count--)
-		REQUIRE(sendto(fd, batch, sizeof(batch), 0, (struct sockaddr *)&to, sizeof(to)) > 0);
+		REQUIRE(sendto(fd, batch, sizeof(batch), 0, (void *)&to, sizeof(to)) > 0);
 	close(fd);
 	return counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG) - before;
 }

@@ -187,9 +187,9 @@ struct creation {
 	};
 };
 
-#define CREATION(name, NAME, driver_response)						\
+#define CREATION(name, NAME, driver_response, ...) {					\
 	IB_USER_VERBS_CMD_##NAME, sizeof(struct ib_uverbs_##name),			\
-	sizeof(struct ib_uverbs_##name##_resp), driver_response
+	sizeof(struct ib_uverbs_##name##_resp), driver_response, __VA_ARGS__ }
 
 static int create(struct port *port, struct creation creation, size_t size, __u8 *response,
 		  size_t response_size)
@@ -203,16 +203,16 @@ TEST_F(pair, short_long_and_unknown_commands)
 	const __u32 pd = self->port_a->pd->handle, cq = UNCONNECTED()->a.cq->handle;
 	const __u64 buf = (uintptr_t)self->a->buf;
 	struct creation creations[] = {
-		{ CREATION(alloc_pd, ALLOC_PD, 0) },
-		{ CREATION(reg_mr, REG_MR, 0),
-		  .mr = { .start = buf, .length = 1, .hca_va = buf, .pd_handle = pd } },
-		{ CREATION(create_cq, CREATE_CQ, sizeof(struct rox_create_cq_resp)),
-		  .cq = { .cqe = 1, .comp_channel = -1 } },
-		{ CREATION(create_srq, CREATE_SRQ, sizeof(struct rox_create_srq_resp)),
-		  .srq = { .pd_handle = pd, .max_wr = 1, .max_sge = 1 } },
-		{ CREATION(create_qp, CREATE_QP, sizeof(struct rox_create_qp_resp)),
-		  .qp = { .pd_handle = pd, .send_cq_handle = cq, .recv_cq_handle = cq,
-			  .qp_type = IBV_QPT_RC } },
+		CREATION(alloc_pd, ALLOC_PD, 0),
+		CREATION(reg_mr, REG_MR, 0,
+			 .mr = { .start = buf, .length = 1, .hca_va = buf, .pd_handle = pd }),
+		CREATION(create_cq, CREATE_CQ, sizeof(struct rox_create_cq_resp),
+			 .cq = { .cqe = 1, .comp_channel = -1 }),
+		CREATION(create_srq, CREATE_SRQ, sizeof(struct rox_create_srq_resp),
+			 .srq = { .pd_handle = pd, .max_wr = 1, .max_sge = 1 }),
+		CREATION(create_qp, CREATE_QP, sizeof(struct rox_create_qp_resp),
+			 .qp = { .pd_handle = pd, .send_cq_handle = cq, .recv_cq_handle = cq,
+				 .qp_type = IBV_QPT_RC }),
 	};
 	int log = kernel_log_open();
 	__u8 response[512];

@@ -61,11 +61,11 @@ FIXTURE_TEARDOWN_PARENT(lossy)
 static void spoil_link(int percent)
 {
 	const struct host *hosts[] = { &host_a, &host_b };
+	const char *troubles = format("loss %1$d%% duplicate %1$d%% reorder %1$d%%", percent);
 
 	for_each(host, hosts) {
 		ns_enter((*host)->ns);
-		run_tc("qdisc add dev %s root netem delay 1ms loss %d%% duplicate %d%% reorder %d%%",
-		       (*host)->netdev, percent, percent, percent);
+		run_tc("qdisc add dev %s root netem delay 1ms %s", (*host)->netdev, troubles);
 	}
 }
 

@@ -217,7 +217,8 @@ static bool attach(struct stock *stock)
 	struct ibv_qp *qp = stock->ud->b.qp;
 	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
 
-	return made(ibv_attach_mcast(qp, &group, 0) ? NULL : qp) && !ibv_detach_mcast(qp, &group, 0);
+	return made(ibv_attach_mcast(qp, &group, 0) ? NULL : qp) &&
+	       !ibv_detach_mcast(qp, &group, 0);
 }
 
 static bool create_counters(struct stock *stock)
