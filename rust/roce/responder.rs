@@ -391,7 +391,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.resources.owes()
     }
 
-    /// Tells whether no response or NAK is owed, so that further bursts lose nothing by coming first.
+    /// Tells whether no response or NAK is owed, so that further bursts may as well come first.
     #[inline]
     pub fn owes_at_most_an_ack(&self) -> bool {
         !self.resources.owes() && !self.reply.is_nak()

@@ -2,8 +2,8 @@
 
 //! Protection domains, regions, windows and their keys.
 //!
-//! A key is held for at most one bounded run, and looked up again for the next. Deregistration sleeps
-//! until the holders have gone, and an invalidation is tried again then. Once either has
+//! A key is held for at most one bounded run, and looked up again for the next. Deregistration
+//! sleeps until the holders have gone, and an invalidation is tried again then. Once either has
 //! succeeded, nothing touches that memory.
 
 mod buffer;

@@ -171,7 +171,7 @@ pub(super) fn create(
     let sender = Sender::new(Window::new(&sq, send)?, Wire::new(port));
     let receiver = Receiver::new(Window::new(&rq, recv)?, Wire::new(port));
 
-    let common = &device.common;
+    let (common, quota) = (&device.common, &device.backlog);
     common.qps.insert(move |index| {
         let runner = Runner {
             qps: common.qps.clone(),
@@ -184,8 +184,8 @@ pub(super) fn create(
             pace_timer <- Timer::new(runner.clone()),
             send_pager <- Pager::new(device, runner.clone())?,
             receive_pager <- Pager::new(device, runner)?,
-            send <- Half::new(new_spinlock!(sender, "rox_send_half"), device.backlog.clone()),
-            receive <- Half::new(new_spinlock!(receiver, "rox_receive_half"), device.backlog.clone()),
+            send <- Half::new(new_spinlock!(sender, "rox_send_half"), quota.clone()),
+            receive <- Half::new(new_spinlock!(receiver, "rox_receive_half"), quota.clone()),
             sq,
             rq,
             state: Atomic::new(State::Reset as u32),
