@@ -193,7 +193,6 @@ impl Run<'_> {
         if burst.service != Service::Rc && self.queue.wire.is_full(Traffic::Requests) {
             return Err(Pause::Pace);
         }
-        budget.on_wire = true;
         let mut payload = Self::payload(&self.queue, transmit);
         let sent = match &to.datagram {
             Some((route, deth)) => {
@@ -203,6 +202,7 @@ impl Run<'_> {
         };
         let sent = sent.map_err(|unreadable| Halt::of(unreadable, &payload));
         drop(payload);
+        budget.on_wire |= Halt::progress(&sent, burst).0 != 0;
         self.record(transmit, sent)
     }
 
