@@ -34,7 +34,7 @@ test:
 	@tools/vm/test $(SUITES)
 
 test-long:
-	@tools/vm/test debug-long rxe
+	@tools/vm/test debug-long rxe largest bed-long
 
 soak:
 	@tools/vm/test soak

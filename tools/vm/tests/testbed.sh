@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Tests of the test bed, on whose verdict every other test rests.
+# Tests of the test bed, on whose verdict every other test rests. With --long, the
+# slow ones instead.
 
 # shellcheck disable=SC2016 # The guest expands what is quoted here.
 # shellcheck source=tools/vm/lib/common.sh
@@ -113,9 +114,28 @@ incremental_tree() {
 
 cd "$TOP"
 "$VM/build"
-"$VM/build" --debug
 work=$(mktemp -d -p /tmp)
 trap 'rm -rf "$work"' EXIT
+
+slow_checks() {
+	"$VM/build" --debug
+	check "run: memory leak" \
+		misbehave debug leaks=500 "*init_module*misbehave*reported:*memory leaks*"
+	check "provider: a skip" \
+		provider 0 "*ok 2 same device: T.test_skips # SKIP why*" T.test_passes
+	check "provider: a failure on one path" \
+		provider 1 "*not ok 4 UDP: T.test_switch" T.test_switch
+	check "provider: a required test skips" \
+		provider 1 "*not ok 2 same*T.test_skips*" T.test_skips
+	check "provider: a required test is gone" \
+		provider 1 "*not ok 1 same device: T.gone*" T.gone
+}
+
+if [[ ${1:-} == --long ]]; then
+	slow_checks
+	finish
+	exit
+fi
 
 check "run: exit status, despite a process left behind" streams
 check "run: arguments arrive verbatim" verbatim
@@ -127,7 +147,6 @@ check "run: the guest has our modules and rdma-core" contents
 check "run: time-out" expect 124 "*timed out after 5 seconds" run --timeout 5 -- sleep 1000
 check "run: panic" expect 125 "*reported:*Kernel panic*" run -- sh -c 'echo c >/proc/sysrq-trigger'
 check "run: kernel warning" misbehave normal warn=1 "*misbehave_init*reported:*WARNING:*"
-check "run: memory leak" misbehave debug leaks=500 "*init_module*misbehave*reported:*memory leaks*"
 check "run: a missing share" expect 2 "*is not a directory" run --share "$work/none" -- true
 check "run: a share in the cache" expect 2 "*is in the cache*" run --share "$CACHE" -- true
 check "run: a bad time-out" expect 2 "*not a number of seconds" run --timeout soon -- true
@@ -147,9 +166,4 @@ check "tally: cargo" tally 1 "2 passed, 1 failed, 1 skipped" cargo 101 \
 	"test a ... FAILED" "test b ... ignored" "test result: FAILED. 2 passed; 1 failed; 1 ignored"
 check "tally: a suite that may skip" may_skip 0 "1 passed, 0 failed, 1 skipped" 0
 check "tally: a kernel report in such a suite" may_skip 1 "1 passed, 1 failed, 1 skipped" 125
-
-check "provider: a skip" provider 0 "*ok 2 same device: T.test_skips # SKIP why*" T.test_passes
-check "provider: a failure on one path" provider 1 "*not ok 4 UDP: T.test_switch" T.test_switch
-check "provider: a required test skips" provider 1 "*not ok 2 same*T.test_skips*" T.test_skips
-check "provider: a required test is gone" provider 1 "*not ok 1 same device: T.gone*" T.gone
 finish
