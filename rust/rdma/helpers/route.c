@@ -10,6 +10,8 @@
 struct rdma_udp_flow {
 	/* An IPv4 socket in the flow's namespace, whatever the addresses are. */
 	struct socket *sock;
+	/* Another, which has no other flow. NULL if the flow is not connected. */
+	struct socket *connected;
 	struct in6_addr saddr;
 	struct in6_addr daddr;
 	int ifindex;
@@ -18,8 +20,6 @@ struct rdma_udp_flow {
 	u16 dport;
 	u8 tclass;
 	u8 hop_limit;
-	/* The socket has no other flow. */
-	bool connected;
 };
 
 static bool udp_flow_is_ipv6(const struct rdma_udp_flow *flow)
@@ -30,7 +30,7 @@ static bool udp_flow_is_ipv6(const struct rdma_udp_flow *flow)
 static struct dst_entry *udp_flow_route4(const struct rdma_udp_flow *flow)
 {
 	__be32 daddr = flow->daddr.s6_addr32[3];
-	struct sock *sk = flow->sock->sk;
+	struct sock *sk = (flow->connected ?: flow->sock)->sk;
 	struct net *net = sock_net(sk);
 	struct dst_entry *dst;
 	struct rtable *rt;
@@ -133,13 +133,13 @@ static bool any_netdev_under(const struct dst_entry *dst,
 	       netdev_walk_all_lower_dev_rcu(ndev, test, &priv);
 }
 
-/* Tells whether charged skbs wait for anything but a neighbour's address. */
+/* Tells whether a connected flow's skbs wait, other than for a neighbour. */
 bool rdma_helper_udp_flow_backlogged(const struct rdma_udp_flow *flow)
 {
 	struct dst_entry *dst;
 	bool resolved;
 
-	if (!sk_wmem_alloc_get(flow->sock->sk))
+	if (!sk_wmem_alloc_get(flow->connected->sk))
 		return false;
 
 	guard(rcu)();

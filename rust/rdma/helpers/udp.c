@@ -8,6 +8,9 @@
 /* How much of a socket's charge can be for skbs that wait for a neighbour. */
 #define UDP_UNRESOLVED_CHARGE SZ_64K
 
+/* A socket's charge is a refcount_t, which must not saturate. */
+#define UDP_MAX_CHARGE SZ_1G
+
 /* Returns NULL if the kernel has no such version of IP. */
 struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 				    udp_tunnel_encap_rcv_t receive, void *data)
@@ -63,6 +66,20 @@ struct socket *rdma_helper_udp_socket(struct net *net)
 		net = current->nsproxy ? current->nsproxy->net_ns : &init_net;
 	err = sock_create_kern(net, AF_INET, SOCK_DGRAM, 0, &sock);
 	return err ? ERR_PTR(err) : sock;
+}
+
+/* Opens an unbound socket in the namespace of @other, if that still exists. */
+struct socket *rdma_helper_udp_socket_beside(const struct socket *other)
+{
+	struct net *net = maybe_get_net(sock_net(other->sk));
+	struct socket *sock;
+
+	if (!net)
+		return ERR_PTR(-ENODEV);
+
+	sock = rdma_helper_udp_socket(net);
+	put_net(net);
+	return sock;
 }
 
 int rdma_helper_socket_charge(const struct socket *sock)
@@ -184,15 +201,22 @@ static void udp_flow_make_batch(const struct rdma_udp_flow *flow,
 					  flow->daddr.s6_addr32[3], 0);
 }
 
-/* An IPv6 route points into its namespace, which only the skb's owner keeps. */
-static bool udp_flow_can_charge(const struct rdma_udp_flow *flow,
-				struct sk_buff *skb, struct sock *payer)
+/*
+ * Chooses who is charged for an skb. An IPv6 route points into its namespace,
+ * which only a socket there keeps, and only a charged skb keeps its socket when
+ * it is segmented or delayed. So what @payer cannot take, the flow's socket does.
+ */
+static struct sock *udp_flow_owner(const struct rdma_udp_flow *flow,
+				   struct sk_buff *skb, struct sock *payer)
 {
-	if (udp_flow_is_ipv6(flow) &&
-	    !net_eq(sock_net(payer), sock_net(flow->sock->sk)))
-		return false;
-	return sk_wmem_alloc_get(payer) < UDP_UNRESOLVED_CHARGE ||
-	       udp_flow_resolved(flow, skb_dst(skb));
+	struct sock *sk = flow->sock->sk;
+
+	if (udp_flow_is_ipv6(flow) && !net_eq(sock_net(payer), sock_net(sk)))
+		return sk;
+	if (sk_wmem_alloc_get(payer) < UDP_UNRESOLVED_CHARGE ||
+	    udp_flow_resolved(flow, skb_dst(skb)))
+		return payer;
+	return sk;
 }
 
 /*
@@ -204,7 +228,7 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 			      struct socket *payer)
 {
 	unsigned int udp_len = sizeof(struct udphdr) + len;
-	struct sock *sk = flow->sock->sk;
+	struct sock *owner, *sk = flow->sock->sk;
 	int err;
 
 	guard(rcu)();
@@ -213,16 +237,19 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 		return -ENETDOWN;
 	}
 
+	owner = udp_flow_owner(flow, skb, payer->sk);
+	if (sk_wmem_alloc_get(owner) > UDP_MAX_CHARGE) {
+		kfree_skb(skb);
+		return -ENOBUFS;
+	}
+	skb_set_owner_w(skb, owner);
+
 	udp_hdr(skb)->len = htons(udp_len);
 	if (len > segment_size)
 		udp_flow_make_batch(flow, skb, len, segment_size);
 
 	skb_push(skb, skb_network_header_len(skb));
 	skb->priority = rt_tos2priority(flow->tclass);
-	if (udp_flow_can_charge(flow, skb, payer->sk))
-		skb_set_owner_w(skb, payer->sk);
-	else
-		skb_set_owner_edemux(skb, sk);
 
 	if (IS_ENABLED(CONFIG_IPV6) && udp_flow_is_ipv6(flow))
 		err = ip6_local_out(sock_net(sk), NULL, skb);

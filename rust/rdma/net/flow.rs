@@ -26,6 +26,7 @@ use kernel::{
         to_result, //
     },
     prelude::*,
+    sync::Arc, //
 };
 
 const IPV6_HEADER: usize = 40;
@@ -59,9 +60,10 @@ pub struct FlowAddress {
 
 impl FlowAddress {
     #[inline]
-    fn to_raw(self, interface: &Interface, connected: bool) -> bindings::rdma_udp_flow {
+    fn to_raw(self, interface: &Interface, connected: Option<&Charge>) -> bindings::rdma_udp_flow {
         bindings::rdma_udp_flow {
             sock: interface.socket.as_raw(),
+            connected: connected.map_or(core::ptr::null_mut(), Charge::as_raw),
             saddr: in6_addr(self.source),
             daddr: in6_addr(self.destination),
             ifindex: interface.index().0,
@@ -70,7 +72,6 @@ impl FlowAddress {
             dport: self.destination_port,
             tclass: self.traffic_class,
             hop_limit: self.hop_limit,
-            connected,
         }
     }
 }
@@ -79,19 +80,25 @@ impl FlowAddress {
 ///
 /// Dropping this may sleep, but never waits for them.
 pub struct Flow {
-    interface: Interface,
+    interface: Arc<Interface>,
+    /// In the namespace of the interface.
+    charge: Charge,
     address: FlowAddress,
 }
 
 impl Flow {
-    /// Makes a flow that leaves through `interface`, or stays in this host.
-    pub fn new(interface: Interface, address: FlowAddress) -> Self {
-        Self { interface, address }
+    /// Makes a flow that leaves through `interface`, or stays in this host. May sleep.
+    pub fn open(interface: Arc<Interface>, address: FlowAddress) -> Result<Self> {
+        Ok(Self {
+            charge: interface.socket.beside()?,
+            interface,
+            address,
+        })
     }
 
     #[inline]
     fn to_raw(&self) -> bindings::rdma_udp_flow {
-        self.address.to_raw(&self.interface, true)
+        self.address.to_raw(&self.interface, Some(&self.charge))
     }
 
     /// Begins a batch of about `size` bytes, whose datagrams get IPv4 ids from `id` upwards.
@@ -99,31 +106,31 @@ impl Flow {
     /// Fails with `EHOSTUNREACH` if there is no route.
     #[inline]
     pub fn batch<'a>(&'a self, bh: &'a BhDisabled, id: u16, size: usize) -> Result<Batch<'a>> {
-        // SAFETY: The socket is that of `self`.
+        // SAFETY: The sockets are those of `self`.
         unsafe { Batch::begin(bh, self.to_raw(), self.charge(), id, size) }
     }
 
     /// Returns the account of its batches.
     #[inline]
     pub fn charge(&self) -> &Charge {
-        &self.interface.socket
+        &self.charge
     }
 
     /// Returns whether its batches still wait in this host, other than for address resolution.
     pub fn is_backlogged(&self) -> bool {
-        // SAFETY: The socket is that of `self`, and so open.
+        // SAFETY: The sockets are those of `self`, and so open.
         unsafe { bindings::udp_flow_backlogged(&self.to_raw()) }
     }
 
     /// Returns whether anybody's packets wait in a qdisc that this flow's would go through.
     pub fn is_congested(&self) -> bool {
-        // SAFETY: The socket is that of `self`, and so open.
+        // SAFETY: The sockets are those of `self`, and so open.
         unsafe { bindings::udp_flow_congested(&self.to_raw()) }
     }
 }
 
 impl Interface {
-    /// Like [`Flow::batch`], for any destination. It writes nothing to `self`.
+    /// Like [`Flow::batch`], for any destination.
     #[inline]
     pub fn batch<'a>(
         &'a self,
@@ -134,7 +141,7 @@ impl Interface {
         size: usize,
     ) -> Result<Batch<'a>> {
         // SAFETY: The socket is that of `self`.
-        unsafe { Batch::begin(bh, address.to_raw(self, false), charge, id, size) }
+        unsafe { Batch::begin(bh, address.to_raw(self, None), charge, id, size) }
     }
 }
 
@@ -155,7 +162,7 @@ pub enum Segmentation {
 ///
 /// - `skb` is owned, comes from `udp_flow_begin` for `flow`, and is described by `layout`.
 /// - After the UDP header it has `len` written bytes, at most `MAX_PAYLOAD`, and then `room`.
-/// - The socket of `flow` is open, and bottom halves are disabled, during `'a`.
+/// - The sockets of `flow` are open, and bottom halves are disabled, during `'a`.
 pub struct Batch<'a> {
     flow: bindings::rdma_udp_flow,
     charge: &'a Charge,
@@ -169,7 +176,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// # Safety
     ///
-    /// The socket of `flow` must stay open during `'a`.
+    /// The sockets of `flow` must stay open during `'a`.
     #[inline]
     unsafe fn begin(
         _bh: &'a BhDisabled,
@@ -178,7 +185,7 @@ impl<'a> Batch<'a> {
         id: u16,
         size: usize,
     ) -> Result<Self> {
-        // SAFETY: The socket is open by the safety requirements.
+        // SAFETY: The sockets are open by the safety requirements.
         let skb = from_err_ptr(unsafe { bindings::udp_flow_begin(&flow, id, size) })?;
         // INVARIANT: The skb is new, and has no room yet.
         Ok(Self {

@@ -41,6 +41,13 @@ impl Charge {
         from_err_ptr(unsafe { bindings::udp_socket(core::ptr::null_mut()) }).map(Self)
     }
 
+    /// Opens another in the same namespace. May sleep.
+    pub(super) fn beside(&self) -> Result<Self> {
+        // INVARIANT: The helper opens such a socket.
+        // SAFETY: The socket is open by the type invariant.
+        from_err_ptr(unsafe { bindings::udp_socket_beside(self.0) }).map(Self)
+    }
+
     pub(super) fn as_raw(&self) -> *mut bindings::socket {
         self.0
     }

@@ -23,8 +23,7 @@ use rdma::{
     net::{
         Charge,
         Flow,
-        FlowAddress,
-        Interface, //
+        FlowAddress, //
     },
     port::GidEntry,
     qp::{
@@ -136,11 +135,14 @@ impl Connection {
         let port = (qp.device.port(attributes.port))
             .filter(|_| source.port() == attributes.port)
             .ok_or(EINVAL)?;
-        let netdev = source.netdev().ok_or(ENODEV)?;
-        let route = {
+        let (route, interface) = {
             let rcu = rcu::read_lock();
             let address = qp.device.common.addresses.at(port, source.index(), &rcu);
-            Route::new(address.ok_or(EADDRNOTAVAIL)?, &attributes.av)
+            let address = address.ok_or(EADDRNOTAVAIL)?;
+            (
+                Route::new(address, &attributes.av),
+                address.interface.clone(),
+            )
         };
         let route = (route.filter(|it| !is_multicast(it.ends.remote))).ok_or(EINVAL)?;
         let qpn = Qpn::new(attributes.dest_qpn).ok_or(EINVAL)?;
@@ -149,8 +151,8 @@ impl Connection {
         let peer = Peer {
             ends: route.ends,
             qpn,
-            requests: Flow::new(Interface::open(&netdev)?, address),
-            responses: Flow::new(Interface::open(&netdev)?, address),
+            requests: Flow::open(interface.clone(), address)?,
+            responses: Flow::open(interface, address)?,
         };
         let connection = Self {
             peer: Some(peer),

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Network namespaces, with the RDMA core in each of its modes. */
+#include <net/if.h>
+
 #include "lib/crossing.h"
 #include "lib/harness.h"
 
@@ -122,6 +124,53 @@ TEST_F(netns, qp_outlives_the_namespace_of_its_address)
 	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
 	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
 	pair_destroy(pair);
+}
+
+/* It must be alone in the qdisc: a packet of the stack's own would keep the namespace. */
+static bool parks_a_datagram(struct end *end)
+{
+	__u64 dropped = counted(end->port, ROX_COUNTER_TX_DROP_STACK);
+
+	ns_enter(host_a.ns);
+	run_tc("qdisc replace dev top root noqueue\n"
+	       "qdisc replace dev top root netem delay 1000s limit 1");
+	REQUIRE(!post(end, IBV_WR_SEND, 1, 0, 100) && succeeds(end, 1));
+	return !run("tc -s qdisc show dev top | grep -q 'backlog .* 1p'") &&
+	       counted(end->port, ROX_COUNTER_TX_DROP_STACK) == dropped;
+}
+
+/* A bridge's qdisc keeps a packet's route, and an IPv6 route points into its namespace. */
+TEST_F(netns, packet_outlives_the_namespace_of_its_route)
+{
+	int container = ns_create();
+	struct port *inner;
+	struct pair *pair;
+
+	ns_enter(host_a.ns);
+	run_ip("link add top up type bridge\nlink set %s master top\n"
+	       "link add inner link top type macvlan\nlink set inner netns /proc/self/fd/%d",
+	       host_a.netdev, container);
+	ns_enter(container);
+	run_ip("link set inner up\naddress add " CONTAINER_ADDR "/64 dev inner\n"
+	       "neighbour add " PEER_ADDR " lladdr 02:00:00:00:00:02 dev inner");
+
+	/* The QP is not made in the container, so it cannot pay for the packet. */
+	inner = open_in(host_a.ns, DEVICE_A, CONTAINER_ADDR);
+	pair = pair_create(inner, open_in(host_b.ns, DEVICE_B, PEER_ADDR),
+			   OPTIONS(.type = IBV_QPT_UD));
+	end_advance(&pair->a, IBV_QPS_RTS);
+	ASSERT_TRUE(WAIT_FOR(parks_a_datagram(&pair->a)));
+	pair_destroy(pair);
+
+	/* A namespace is freed only when later ones go. */
+	close(container);
+	for (int i = 0; i < 5; i++) {
+		close(ns_create());
+		run_ip("link add there type veth peer name here netns /proc/self/fd/%d", host_a.ns);
+		ns_enter(host_a.ns);
+		ASSERT_TRUE(WAIT_FOR(!if_nametoindex("here")));
+	}
+	run_tc("qdisc delete dev top root");
 }
 
 TEST_F(netns, address_is_refused_where_the_udp_port_is_taken)
