@@ -200,13 +200,20 @@ impl<'a> Cursor<'a> {
         span.inspect_err(|fault| self.fault = *fault).ok()
     }
 
+    /// Returns where `offset` is in the recent region and what fits of `max`, if that is in use.
+    #[inline(always)]
+    fn in_recent(&self, offset: usize, max: usize) -> Option<(&'a Umem, usize, usize)> {
+        let (memory, start) = self.whole?;
+        let max = max.min(self.window.len().saturating_sub(offset));
+        Some((memory, start.wrapping_add(offset), max))
+    }
+
     #[inline(always)]
     fn span_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
-        let Some((memory, start)) = self.whole else {
-            return self.walk_to_mut(offset, max);
-        };
-        let max = max.min(self.window.len().saturating_sub(offset));
-        (memory.span_mut(start.wrapping_add(offset), max)).ok_or(Fault::Denied)
+        match self.in_recent(offset, max) {
+            Some((memory, at, max)) => memory.span_mut(at, max).ok_or(Fault::Denied),
+            None => self.walk_to_mut(offset, max),
+        }
     }
 
     fn walk_to_mut(&mut self, offset: usize, max: usize) -> Result<SpanMut<'_>, Fault> {
@@ -225,11 +232,10 @@ impl<'a> Cursor<'a> {
 impl Payload for Cursor<'_> {
     #[inline(always)]
     fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
-        if let Some((memory, start)) = self.whole {
-            let max = max.min(self.window.len().checked_sub(offset)?);
-            return memory.span(start.wrapping_add(offset), max);
+        match self.in_recent(offset, max) {
+            Some((memory, at, max)) => memory.span(at, max),
+            None => self.walk_to(offset, max),
         }
-        self.walk_to(offset, max)
     }
 
     fn fault(&self) -> Fault {

@@ -136,6 +136,12 @@ impl Grant {
         let offset = address.checked_sub(self.iova)?;
         (offset.checked_add(length)? <= self.length).then_some(offset as usize)
     }
+
+    /// Is like [`Self::offset`], if it also gives `access`.
+    #[inline]
+    fn admit(&self, range: &Sge, access: Access) -> Option<usize> {
+        (self.offset(range.addr, range.length.into())).filter(|_| self.access.contains(access))
+    }
 }
 
 enum Memory<'a> {
@@ -263,16 +269,16 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// Finds the memory of a key that gives `access`, what it grants, and where that begins.
+    /// Finds the memory of a key, what it grants, and where that begins. Windows are for peers.
     #[inline]
-    fn open(&self, key: u32, access: Access) -> Option<(Memory<'a>, Grant, usize)> {
+    fn open(&self, key: u32, by_peer: bool) -> Option<(Memory<'a>, Grant, usize)> {
         let found = Key::find(&self.device.regions, key)?;
         let region = |region, window| Memory::Region {
             region,
             view: None,
             _window: window,
         };
-        let (memory, grant, start) = match &*found {
+        Some(match &*found {
             Key::Region(ours) if ours.key == key && ours.pd == self.pd => {
                 let grant = ours.grant;
                 let kept = match ours.backing {
@@ -293,7 +299,7 @@ impl<'a> Keys<'a> {
                 };
                 (Memory::Fast(mapping), grant, 0)
             }
-            Key::Window(window) if access.intersects(REMOTE_ACCESS) => {
+            Key::Window(window) if by_peer => {
                 let binding = window.lend(key, self.pd, self.qp)?;
                 let (found, grant, start) = (binding.region()?, binding.grant, binding.start);
                 (
@@ -303,26 +309,23 @@ impl<'a> Keys<'a> {
                 )
             }
             _ => return None,
-        };
-        (grant.access.contains(access)).then_some((memory, grant, start))
+        })
     }
 
     /// Is like [`Self::hold`] for the run's recent region alone. Returns where the range begins.
     #[inline]
     pub(super) fn recent(&self, range: &Sge, access: Access) -> Option<(&'a Umem, usize)> {
-        let region = self.recent.get(range.lkey)?;
-        let start = region.grant.offset(range.addr, range.length.into())?;
-        let allowed = region.pd == self.pd && region.grant.access.contains(access);
-        Some((region.pinned().filter(|_| allowed)?, start))
+        let region = self.recent.get(range.lkey).filter(|it| it.pd == self.pd)?;
+        Some((region.pinned()?, region.grant.admit(range, access)?))
     }
 
     /// Finds the memory, if its key gives `access` to the whole range.
     #[inline]
     pub(super) fn hold(&self, range: &Sge, access: Access) -> Option<Held<'a>> {
-        let (memory, grant, start) = self.open(range.lkey, access)?;
+        let (memory, grant, start) = self.open(range.lkey, access.intersects(REMOTE_ACCESS))?;
         Some(Held {
             memory,
-            start: start.checked_add(grant.offset(range.addr, range.length.into())?)?,
+            start: start.checked_add(grant.admit(range, access)?)?,
             length: range.length,
         })
     }
@@ -342,12 +345,13 @@ impl<'a> Keys<'a> {
             (false, true) => Access::FLUSH_PERSISTENT,
             (_, false) => Access::FLUSH_GLOBAL,
         };
-        let Some((_memory, grant, _)) = self.open(reth.rkey, access) else {
+        let Some((_memory, grant, _)) = self.open(reth.rkey, true) else {
             return false;
         };
         // The writes were the CPU's own, and any to persistent memory have been written back.
         smp_mb(Full);
-        flush.whole_region || grant.offset(reth.address, reth.length.into()).is_some()
+        let is_covered = grant.offset(reth.address, reth.length.into()).is_some();
+        grant.access.contains(access) && (flush.whole_region || is_covered)
     }
 
     /// Changes a word, and returns what it held.
