@@ -113,7 +113,7 @@ static void end_create(struct kunit *test, struct end *end, const char *device,
 		.event_handler = on_event,
 		.qp_context = end,
 		.cap = { DEPTH, DEPTH, 4, 4, .max_inline_data = 512 },
-		.sq_sig_type = IB_SIGNAL_REQ_WR,
+		.sq_sig_type = options.signal_all ? IB_SIGNAL_ALL_WR : IB_SIGNAL_REQ_WR,
 		.qp_type = options.type,
 	};
 
@@ -157,7 +157,7 @@ struct rdma_ah_attr address_of(struct end *end, struct end *peer)
 	return attr;
 }
 
-static void end_connect(struct kunit *test, struct end *end, struct end *peer)
+static void end_connect(struct kunit *test, struct end *end, struct end *peer, u32 psn)
 {
 	static const int masks[][IB_QPS_RTS + 1] = {
 		[IB_QPT_RC] = {
@@ -184,6 +184,8 @@ static void end_connect(struct kunit *test, struct end *end, struct end *peer)
 		.qp_access_flags = FULL_ACCESS,
 		.path_mtu = IB_MTU_1024,
 		.dest_qp_num = peer->qp->qp_num,
+		.rq_psn = psn,
+		.sq_psn = psn,
 		.max_rd_atomic = 4,
 		.max_dest_rd_atomic = 4,
 		.min_rnr_timer = IB_RNR_TIMER_001_28,
@@ -193,7 +195,7 @@ static void end_connect(struct kunit *test, struct end *end, struct end *peer)
 		.ah_attr = address_of(end, peer),
 	};
 
-	for (attr.qp_state = IB_QPS_INIT; attr.qp_state <= IB_QPS_RTS; attr.qp_state++)
+	for (attr.qp_state = IB_QPS_RESET; attr.qp_state <= IB_QPS_RTS; attr.qp_state++)
 		KUNIT_ASSERT_EQ(test, 0,
 				ib_modify_qp(end->qp, &attr, IB_QP_STATE | mask[attr.qp_state]));
 	if (end->qp->qp_type == IB_QPT_UD) {
@@ -203,6 +205,14 @@ static void end_connect(struct kunit *test, struct end *end, struct end *peer)
 	}
 }
 
+void reconnect(struct kunit *test, struct pair *pair)
+{
+	/* A packet that is still under way must not fit the new connection. */
+	pair->psn += 0x10000;
+	end_connect(test, &pair->a, &pair->b, pair->psn);
+	end_connect(test, &pair->b, &pair->a, pair->psn);
+}
+
 struct pair *connect_on(struct kunit *test, const struct data_path *path, struct options options)
 {
 	struct pair *pair = kunit_kzalloc(test, sizeof(*pair), GFP_KERNEL);
@@ -210,8 +220,7 @@ struct pair *connect_on(struct kunit *test, const struct data_path *path, struct
 	KUNIT_ASSERT_NOT_NULL(test, pair);
 	end_create(test, &pair->a, path->a, options);
 	end_create(test, &pair->b, path->b, options);
-	end_connect(test, &pair->a, &pair->b);
-	end_connect(test, &pair->b, &pair->a);
+	reconnect(test, pair);
 	get_random_bytes(pair->a.buf, BUF_SIZE);
 	return pair;
 }

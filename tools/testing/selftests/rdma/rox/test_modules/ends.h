@@ -23,6 +23,7 @@ struct options {
 	int polling;
 	/* Each end has an SRQ, and its receives are posted to that. */
 	bool srq;
+	bool signal_all;
 };
 
 struct end {
@@ -38,7 +39,7 @@ struct end {
 	/* Where a UD end sends. */
 	struct ib_ah *ah;
 	u32 remote_qpn;
-	/* From fast_region(). */
+	/* A fast region, if the test has made one. */
 	struct ib_mr *mr;
 	u8 *buf;
 	u64 dma;
@@ -55,6 +56,7 @@ struct end {
 
 struct pair {
 	struct end a, b;
+	u32 psn;
 };
 
 /* IB_POLL_SOFTIRQ, IB_POLL_WORKQUEUE and IB_POLL_DIRECT */
@@ -62,6 +64,9 @@ extern const int polling_modes[3];
 
 /* The buffer of a starts out random, and that of b zero. The pair lasts until the test ends. */
 struct pair *connect_on(struct kunit *test, const struct data_path *path, struct options options);
+
+/* Connects RC or UC QPs afresh, whatever state they are in. */
+void reconnect(struct kunit *test, struct pair *pair);
 
 /* Both of these use the test's path. */
 static inline struct pair *connect_with(struct kunit *test, struct options options)
