@@ -4,6 +4,7 @@
 
 #include <infiniband/roxdv.h>
 
+#include "lib/capture.h"
 #include "lib/harness.h"
 #include "lib/operations.h"
 
@@ -58,8 +59,8 @@ static bool rxe_can_exchange(const struct operation *op)
 TEST_F(interop, every_byte_arrives)
 {
 	static const __u32 lengths[] = { 0, 1, 2, 3, MTU, MTU + 1, 3 * MTU, 64 * MTU, 300001 };
-	int tap = tap_open(variant->rox_sends ? &host_b : &host_a);
-	int back = tap_open(variant->rox_sends ? &host_a : &host_b);
+	int tap = capture_open(variant->rox_sends ? &host_b : &host_a);
+	int back = capture_open(variant->rox_sends ? &host_a : &host_b);
 	size_t sent = 0, fetched = 0;
 
 	for_each(op, operations) {
@@ -80,8 +81,8 @@ TEST_F(interop, every_byte_arrives)
 		}
 		pair_destroy(pair);
 	}
-	EXPECT_GT(tap_close(tap).bytes, sent);
-	EXPECT_GT(tap_close(back).bytes, fetched);
+	EXPECT_GT(capture_close(tap).bytes, sent);
+	EXPECT_GT(capture_close(back).bytes, fetched);
 }
 
 TEST_F(interop, streams_across_the_psn_wrap)

@@ -5,6 +5,7 @@
  */
 #include <pthread.h>
 
+#include "lib/capture.h"
 #include "lib/operations.h"
 #include "lib/pair_fixture.h"
 
@@ -66,11 +67,15 @@ TEST_F(pair, path_mtus)
 TEST_F(pair, takes_its_path)
 {
 	const size_t len = 40 * MTU, headers = 12 + 4;
-	int tap = tap_open(path_destination(variant->path));
-	struct tap_totals seen;
+	struct host via = *path_destination(variant->path);
+	struct capture seen;
+	int fd;
 
+	if (via.ns == host_a.ns)
+		via.netdev = "lo";
+	fd = capture_open(&via);
 	ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, len));
-	seen = tap_close(tap);
+	seen = capture_close(fd);
 
 	if (variant->path == PATH_SAME_DEVICE) {
 		EXPECT_EQ(0, seen.datagrams);
@@ -81,7 +86,7 @@ TEST_F(pair, takes_its_path)
 		EXPECT_GT(seen.largest, 2 * MTU);
 	} else {
 		EXPECT_GE(seen.datagrams, 40);
-		EXPECT_EQ(20 + 8 + headers + MTU, seen.largest);
+		EXPECT_EQ(headers + MTU, seen.largest);
 	}
 }
 

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <fcntl.h>
 #include <net/if.h>
-#include <netinet/ip.h>
-#include <netinet/udp.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -122,34 +121,4 @@ bool answers_ping(const char *netdev, const char *addr)
 	snprintf(command, sizeof(command), "exec ping -qc1 -W0.2 %s%s >/dev/null 2>&1",
 		 addr, scope);
 	return WAIT_FOR(!run("%s", command));
-}
-
-int tap_open(const struct host *host)
-{
-	int tap = host_socket(host, SOCK_RAW, IPPROTO_UDP);
-	int size = 64 * MIB;
-
-	REQUIRE(!setsockopt(tap, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)));
-	return tap;
-}
-
-struct tap_totals tap_close(int tap)
-{
-	struct tap_totals totals = {};
-	struct {
-		struct iphdr ip;
-		struct udphdr udp;
-	} head;
-	ssize_t len;
-
-	while ((len = recv(tap, &head, sizeof(head), MSG_DONTWAIT | MSG_TRUNC)) > 0) {
-		if (ntohs(head.udp.dest) != ROCE_PORT)
-			continue;
-		totals.datagrams++;
-		totals.bytes += len - sizeof(head);
-		if (len > totals.largest)
-			totals.largest = len;
-	}
-	close(tap);
-	return totals;
 }

@@ -14,13 +14,6 @@ struct host {
 	const char *addr;
 };
 
-/* What a tap saw on its way to UDP port 4791. A GSO batch is one datagram. */
-struct tap_totals {
-	size_t datagrams;
-	size_t bytes;
-	size_t largest;
-};
-
 /* Makes a namespace, enters it, and returns a descriptor for it. */
 int ns_create(void);
 /* Returns a new descriptor for the current one. */
@@ -38,8 +31,5 @@ void hosts_join(const struct host *a, const struct host *b, int mtu);
 int host_socket(const struct host *host, int type, int protocol);
 /* Waits until an address answers the current namespace. @netdev is for a link-local one. */
 bool answers_ping(const char *netdev, const char *addr);
-
-int tap_open(const struct host *host);
-struct tap_totals tap_close(int tap);
 
 #endif

@@ -10,12 +10,14 @@
 struct wire wire_open(const struct host *host)
 {
 	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_port = htons(ROCE_PORT) };
+	int in = host_socket(host, SOCK_RAW, IPPROTO_UDP), size = 64 * MIB;
 
+	REQUIRE(!setsockopt(in, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)));
 	/* With a listener on the port, the host sends no ICMP errors. */
 	REQUIRE(!bind(host_socket(host, SOCK_DGRAM, 0), (struct sockaddr *)&addr, sizeof(addr)));
 	return (struct wire){
 		.out = host_socket(host, SOCK_RAW, IPPROTO_RAW),
-		.in = tap_open(host),
+		.in = in,
 	};
 }
 
