@@ -45,6 +45,14 @@ pub(crate) struct KernelPart {
     pub(crate) network: Option<Network>,
 }
 
+/// What a CQ needs to know of a completion, besides its contents.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Occasion {
+    pub(crate) solicited: bool,
+    /// Its cause has completed another request on this CQ, so the clock need not be read again.
+    pub(crate) shared: bool,
+}
+
 enum Store {
     User(Ring),
     Kernel {
@@ -59,6 +67,8 @@ struct State {
     capacity: u32,
     producer: u32,
     overrun: bool,
+    /// The latest timestamp.
+    stamp: u64,
 }
 
 impl State {
@@ -90,7 +100,7 @@ impl Cq {
         &self,
         mut cqe: abi::rox_cqe,
         kernel: Option<KernelPart>,
-        solicited: bool,
+        occasion: Occasion,
     ) -> Result<(), Overrun> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
@@ -109,9 +119,10 @@ impl Cq {
         }
 
         // Under the lock, so that the stamps are in the order of the entries.
-        if let Some(clock) = &self.clock {
-            cqe.timestamp = clock.now();
+        if let (Some(clock), false) = (&self.clock, occasion.shared) {
+            state.stamp = clock.now();
         }
+        cqe.timestamp = state.stamp;
         state.producer = index.wrapping_add(1);
         match &mut state.store {
             Store::User(ring) => {
@@ -129,7 +140,7 @@ impl Cq {
         drop(guard);
 
         let failed = cqe.status != roce::Status::Success as u8;
-        self.notifier.completed(solicited || failed);
+        self.notifier.completed(occasion.solicited || failed);
         Ok(())
     }
 
@@ -241,6 +252,7 @@ impl CompletionQueue<Rox> for Handle {
                 capacity,
                 producer: 0,
                 overrun: false,
+                stamp: 0,
             }),
             clock: init.timestamps.then_some(rox.device.clock),
             notifier: init.notifier,

@@ -39,7 +39,8 @@ use crate::{
     abi,
     cq::{
         Cq,
-        KernelPart, //
+        KernelPart,
+        Occasion, //
     },
     device::{
         Device,
@@ -232,14 +233,14 @@ impl Qp {
         port: &Port,
         cqe: abi::rox_cqe,
         kernel: Option<KernelPart>,
-        solicited: bool,
+        occasion: Occasion,
     ) {
         let cqe = abi::rox_cqe {
             qp_num: self.number,
             port_num: port.number,
             ..cqe
         };
-        if cq.push(cqe, kernel, solicited).is_err() {
+        if cq.push(cqe, kernel, occasion).is_err() {
             port.count(Counter::CqDropOverrun, 1);
             self.fail(Some(Event::Fatal));
         }

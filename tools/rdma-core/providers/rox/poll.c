@@ -150,6 +150,7 @@ int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 static int next_poll(struct ibv_cq_ex *cqx)
 {
 	struct rox_cq *cq = cqx_to_rox_cq(cqx);
+	uint64_t previous = cq->ticks;
 	int err;
 
 	err = poll_one(cq, &cq->wc, &cq->ticks);
@@ -158,7 +159,8 @@ static int next_poll(struct ibv_cq_ex *cqx)
 
 	cqx->wr_id = cq->wc.wr_id;
 	cqx->status = cq->wc.status;
-	if (cq->wants_wallclock)
+	/* The requests that one acknowledgement completes share their stamp. */
+	if (cq->wants_wallclock && (cq->ticks != previous || !cq->wallclock_ns))
 		cq->wallclock_ns = rox_wallclock_ns(to_rox_context(cqx->context),
 						    cq->ticks, cq->wallclock_ns);
 	return 0;

@@ -163,7 +163,7 @@ impl Borrowed<'_> {
         if let Some(ack) = answers.take_ack() {
             count_sent(peer_wire, 1, 0);
             wire.count_received(1, 0);
-            requester.acknowledge(queue, &ack);
+            queue.acknowledge(requester, &ack);
         }
         None
     }

@@ -248,7 +248,7 @@ impl Job for Sender {
                 return None;
             }
             match &packet.body {
-                Body::Ack(ack) => requester.acknowledge(&mut queue, ack),
+                Body::Ack(ack) => queue.acknowledge(requester, ack),
                 Body::Response(response) => {
                     if requester.respond(&mut queue.with(&mut payload), response)
                         == Err(Deferred::Later)

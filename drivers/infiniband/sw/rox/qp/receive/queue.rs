@@ -4,7 +4,10 @@
 
 use crate::{
     abi,
-    cq::KernelPart,
+    cq::{
+        KernelPart,
+        Occasion, //
+    },
     memory::{
         self,
         Buffer,
@@ -136,13 +139,11 @@ impl<P> ReceiveQueue for Queue<'_, P> {
             ..Default::default()
         };
         let kernel = request.token.map(|token| KernelPart { token, network });
-        qp.complete(
-            &qp.recv_cq,
-            &self.wire.port,
-            cqe,
-            kernel,
-            completion.solicited,
-        );
+        let occasion = Occasion {
+            solicited: completion.solicited,
+            shared: false,
+        };
+        qp.complete(&qp.recv_cq, &self.wire.port, cqe, kernel, occasion);
     }
 
     #[inline]

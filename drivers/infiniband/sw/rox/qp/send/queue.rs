@@ -4,7 +4,10 @@
 
 use crate::{
     abi,
-    cq::KernelPart,
+    cq::{
+        KernelPart,
+        Occasion, //
+    },
     memory::{
         self,
         Cursor,
@@ -36,9 +39,11 @@ use roce::{
         SendQueue,
         Verb, //
     },
+    Ack,
     Event,
     PlaceError,
     Qpn,
+    Requester,
     Status,
     ATOMIC_LEN, //
 };
@@ -50,6 +55,8 @@ pub(in crate::qp) struct Queue<'a, P> {
     recent: &'a Recent,
     /// What the clock last read.
     pub(super) now_ns: u64,
+    /// While an ACK is in hand, whether it has put a completion on the CQ.
+    ack_completed: Option<bool>,
     /// Of the response in hand.
     payload: P,
 }
@@ -110,6 +117,7 @@ impl<'a> Queue<'a, ()> {
             window,
             recent,
             now_ns: 0,
+            ack_completed: None,
             payload: (),
         }
     }
@@ -135,8 +143,17 @@ impl<'a, P> Queue<'a, P> {
             window: self.window,
             recent: self.recent,
             now_ns: 0,
+            ack_completed: None,
             payload,
         }
+    }
+
+    /// Gives `requester` an ACK or a NAK. All that this completes, completes at one time.
+    #[inline]
+    pub(in crate::qp) fn acknowledge(&mut self, requester: &mut Requester, ack: &Ack) {
+        self.ack_completed = Some(false);
+        requester.acknowledge(self, ack);
+        self.ack_completed = None;
     }
 
     /// Carries out request `index`, which involves no peer.
@@ -223,7 +240,11 @@ impl<P> SendQueue for Queue<'_, P> {
             token,
             network: None,
         });
-        qp.complete(&qp.send_cq, &self.wire.port, cqe, kernel, false);
+        let occasion = Occasion {
+            solicited: false,
+            shared: (self.ack_completed.as_mut()).is_some_and(|it| core::mem::replace(it, true)),
+        };
+        qp.complete(&qp.send_cq, &self.wire.port, cqe, kernel, occasion);
     }
 
     fn count(&mut self, event: Event, amount: u32) {
