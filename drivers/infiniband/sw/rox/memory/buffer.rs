@@ -126,28 +126,29 @@ impl<'a> Cursor<'a> {
         offset: u32,
         length: u32,
     ) -> Self {
-        let end = offset.saturating_add(length);
-        let whole = match buffer {
-            Buffer::Keyed([first, ..]) if end <= first.length => keys.recent(
-                &Sge {
-                    length: end,
-                    ..*first
-                },
-                access,
-            ),
-            _ => None,
-        };
-        Self {
-            whole: whole.map(|(memory, start)| (memory, start.wrapping_add(offset as usize))),
+        let mut cursor = Self {
+            whole: None,
             buffer,
             keys,
             access,
-            window: offset as usize..end as usize,
+            window: offset as usize..offset.saturating_add(length) as usize,
             index: 0,
             start: 0,
             held: None,
             fault: Fault::Denied,
-        }
+        };
+        cursor.whole = cursor.find_whole();
+        cursor
+    }
+
+    #[inline(always)]
+    fn find_whole(&self) -> Option<(&'a Umem, usize)> {
+        let Buffer::Keyed([first, ..]) = self.buffer else {
+            return None;
+        };
+        let length = Some(self.window.end as u32).filter(|end| *end <= first.length)?;
+        let (memory, start) = self.keys.recent(&Sge { length, ..*first }, self.access)?;
+        Some((memory, start.wrapping_add(self.window.start)))
     }
 
     /// Moves to the piece that has `offset`, and returns the offset in that and what fits of `max`.
@@ -180,6 +181,8 @@ impl<'a> Cursor<'a> {
                 ..*piece
             };
             self.held = self.keys.hold(&range, self.access);
+            // That may have made its region the recent one.
+            self.whole = self.find_whole();
         }
     }
 
