@@ -142,8 +142,12 @@ impl QueuePair<Rox> for Handle {
             return Err(EINVAL);
         };
         let mut slots = queue.lock();
-        // It takes this lock, so it finds whatever part of the list is accepted.
-        self.qp.bh_work.schedule();
+        // Either takes this lock, so it finds whatever part of the list is accepted. A worker is
+        // slower to start, but can use another CPU. Only RC keeps its order across CPUs.
+        match slots.begin_post() && self.qp.kind == Type::Rc {
+            true => self.qp.defer(),
+            false => self.qp.bh_work.schedule(),
+        }
         while let Some((header, request)) = requests.first() {
             let is_known = !matches!(header.operation, Operation::Other);
             let header = SendHeader::from(header);

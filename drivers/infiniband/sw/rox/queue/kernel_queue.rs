@@ -21,6 +21,9 @@ use rdma::wr::{
     Slot, //
 };
 
+/// For how many posts a user still counts as streaming after it last got ahead of the device.
+const STREAM_POSTS: u8 = 64;
+
 pub(super) fn slot(shape: Shape) -> Result<Slot> {
     Slot::new(shape.sges as usize, shape.inline as usize)
 }
@@ -32,6 +35,7 @@ pub(crate) struct Slots<H> {
     posted: usize,
     fetched: usize,
     mode: Mode,
+    stream_left: u8,
 }
 
 impl<H: Header> Slots<H> {
@@ -45,6 +49,7 @@ impl<H: Header> Slots<H> {
             posted: 0,
             fetched: 0,
             mode,
+            stream_left: 0,
         })
     }
 
@@ -64,6 +69,15 @@ impl<H: Header> Slots<H> {
 
     pub(crate) fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// Records that a post begins, and returns whether its user has lately posted without waiting.
+    pub(crate) fn begin_post(&mut self) -> bool {
+        self.stream_left = match self.len() {
+            0 => self.stream_left.saturating_sub(1),
+            _ => STREAM_POSTS,
+        };
+        self.stream_left != 0
     }
 
     pub(crate) fn push<W>(&mut self, header: H, request: Request<'_, '_, W>) -> Result {
