@@ -104,23 +104,28 @@ impl Payload for Received<'_> {
     }
 }
 
-/// Parses the packets of an arrival again, which is cheaper than keeping them all.
+/// Parses an arrival's packets after the first again, which is cheaper than keeping them all.
 #[inline]
 pub(crate) fn packets<'a>(arrival: &Arrival<'a>) -> impl Iterator<Item = (Packet, Received<'a>)> {
-    let datagrams = arrival.datagrams;
-    datagrams.split(arrival.bytes.clone()).filter_map(|bytes| {
-        let (packet, _) = parse(datagrams, &bytes).ok()?;
-        let start = bytes.start.wrapping_add(packet.header_len);
-        let packet_start = bytes.start;
-        Some((
-            packet,
-            Received {
-                datagrams,
-                packet_start,
-                start,
-            },
-        ))
-    })
+    let (datagrams, mut first) = (arrival.datagrams, arrival.first);
+    datagrams
+        .split(arrival.bytes.clone())
+        .filter_map(move |bytes| {
+            let packet = match first.take() {
+                Some(packet) => *packet,
+                None => parse(datagrams, &bytes).ok()?.0,
+            };
+            let start = bytes.start.wrapping_add(packet.header_len);
+            let packet_start = bytes.start;
+            Some((
+                packet,
+                Received {
+                    datagrams,
+                    packet_start,
+                    start,
+                },
+            ))
+        })
 }
 
 /// Checks the packets of one batch, in order.
@@ -161,19 +166,25 @@ impl Checker<'_> {
 
 /// Consecutive good packets for one half of one QP.
 struct Run {
-    qpn: Qpn,
-    /// They are acknowledgements and responses, and so for the send half.
-    answers: bool,
+    first: Packet,
     bytes: Range<usize>,
     packets: u32,
 }
 
+/// Returns whether `packet` is an acknowledgement or a response, and so for the send half.
+#[inline]
+fn is_answer(packet: &Packet) -> bool {
+    matches!(packet.body, Body::Ack(_) | Body::Response(_))
+}
+
 impl Run {
     #[inline]
-    fn arrival<'a>(&self, datagrams: &'a Datagrams) -> Arrival<'a> {
+    fn arrival<'a>(&'a self, datagrams: &'a Datagrams, ends: Ends) -> Arrival<'a> {
         Arrival {
             datagrams,
+            ends,
             bytes: self.bytes.clone(),
+            first: Some(&self.first),
         }
     }
 }
@@ -207,19 +218,17 @@ impl Inbound {
         Self { common }
     }
 
-    fn deliver(&self, bh: &BhDisabled, datagrams: &Datagrams, run: Option<Run>) {
-        let Some(run) = run else {
-            return;
-        };
-        let ends = Ends::of(datagrams);
-        if run.qpn == Qpn::MULTICAST {
-            return self.deliver_to_group(bh, datagrams, &run);
+    fn deliver(&self, bh: &BhDisabled, datagrams: &Datagrams, run: &Run) {
+        let (ends, qpn) = (Ends::of(datagrams), run.first.qpn);
+        if qpn == Qpn::MULTICAST {
+            return self.deliver_to_group(bh, datagrams, run);
         } else if is_multicast(ends.local) {
             return self.count_drop(datagrams, Counter::RxDropAddress, run.packets);
         }
-        match find_qp(&self.common, bh, ends, run.qpn) {
-            Some(qp) if run.answers => qp.run_send(bh, Some(run.arrival(datagrams))),
-            Some(qp) => qp.run_receive(bh, Some(run.arrival(datagrams))),
+        let arrival = Some(run.arrival(datagrams, ends));
+        match find_qp(&self.common, bh, ends, qpn) {
+            Some(qp) if is_answer(&run.first) => qp.run_send(bh, arrival),
+            Some(qp) => qp.run_receive(bh, arrival),
             None => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),
         }
     }
@@ -227,13 +236,17 @@ impl Inbound {
     fn deliver_to_group(&self, bh: &BhDisabled, datagrams: &Datagrams, run: &Run) {
         let (common, ends) = (&self.common, Ends::of(datagrams));
         let mut delivered = false;
-        for member in common.members.of(ends.local, bh).filter(|_| !run.answers) {
+        for member in common
+            .members
+            .of(ends.local, bh)
+            .filter(|_| !is_answer(&run.first))
+        {
             let Some(address) = common.addresses.on_link(member.port, ends, bh) else {
                 continue;
             };
             if let Some(qp) = common.qps.get(member.qp_index) {
                 address.port.count(Counter::RxMulticastPkts, run.packets);
-                qp.run_receive(bh, Some(run.arrival(datagrams)));
+                qp.run_receive(bh, Some(run.arrival(datagrams, ends)));
                 delivered = true;
             }
         }
@@ -257,34 +270,28 @@ impl Receiver for Inbound {
         };
         let mut current: Option<Run> = None;
         for (index, bytes) in datagrams.split(datagrams.bytes()).enumerate() {
-            let packet = match checker.check(index, &bytes) {
-                Ok(packet) => packet,
-                Err(reason) => {
-                    self.deliver(bh, datagrams, current.take());
-                    self.count_drop(datagrams, reason, 1);
-                    continue;
-                }
-            };
-            let (qpn, answers) = (
-                packet.qpn,
-                matches!(packet.body, Body::Ack(_) | Body::Response(_)),
-            );
-            match &mut current {
-                Some(run) if run.qpn == qpn && run.answers == answers => {
+            let checked = checker.check(index, &bytes);
+            if let Some(run) = &mut current {
+                let follows =
+                    |it: &Packet| it.qpn == run.first.qpn && is_answer(it) == is_answer(&run.first);
+                if checked.as_ref().is_ok_and(follows) {
                     run.bytes.end = bytes.end;
                     run.packets = run.packets.wrapping_add(1);
+                    continue;
                 }
-                _ => {
-                    let run = Run {
-                        qpn,
-                        answers,
-                        bytes,
-                        packets: 1,
-                    };
-                    self.deliver(bh, datagrams, current.replace(run));
-                }
+                self.deliver(bh, datagrams, run);
             }
+            current = checked
+                .inspect_err(|reason| self.count_drop(datagrams, *reason, 1))
+                .map(|first| Run {
+                    first,
+                    bytes,
+                    packets: 1,
+                })
+                .ok();
         }
-        self.deliver(bh, datagrams, current);
+        if let Some(run) = &current {
+            self.deliver(bh, datagrams, run);
+        }
     }
 }

@@ -38,6 +38,7 @@ use rdma::{
         Quota, //
     },
 };
+use roce::wire::Packet;
 
 /// How many arrivals can wait for a busy half: a whole window, if each is one packet.
 const BACKLOG: u32 = super::send::PSN_WINDOW;
@@ -77,7 +78,10 @@ impl Budget {
 /// Consecutive packets for one half, whose ICRCs have been checked.
 pub(crate) struct Arrival<'a> {
     pub(crate) datagrams: &'a Datagrams,
+    pub(crate) ends: Ends,
     pub(crate) bytes: Range<usize>,
+    /// The first packet, unless it has to be parsed again.
+    pub(crate) first: Option<&'a Packet>,
 }
 
 /// Whose packets a QP takes.
@@ -199,9 +203,9 @@ impl<T: Job> Half<T> {
         self.wanted.load(Relaxed) && self.wanted.xchg(false, Full)
     }
 
-    fn enqueue(&self, qp: &Qp, Arrival { datagrams, bytes }: Arrival<'_>) {
+    fn enqueue(&self, qp: &Qp, arrival: Arrival<'_>) {
+        let (datagrams, ends, bytes) = (arrival.datagrams, arrival.ends, arrival.bytes);
         let packets = datagrams.split(bytes.clone()).count();
-        let ends = Ends::of(datagrams);
         // Strangers must not take the room that the peer's packets need.
         let expected = *qp.senders.lock();
         let reason = match expected {
@@ -221,7 +225,7 @@ impl<T: Job> Half<T> {
         };
         let (datagrams, rest) = (arrival.datagrams, start..arrival.bytes.end);
         if self.stalled.push(datagrams, rest.clone(), 1).is_err() {
-            let (ends, packets) = (Ends::of(datagrams), datagrams.split(rest).count() as u32);
+            let (ends, packets) = (arrival.ends, datagrams.split(rest).count() as u32);
             (qp.device.common.addresses).count_drop(ends, Counter::RxDropBacklog, packets);
         }
         true
@@ -277,10 +281,14 @@ impl<T: Job> Half<T> {
                 let Some(datagrams) = self.stalled.pop().or_else(|| self.backlog.pop()) else {
                     break;
                 };
-                let bytes = datagrams.bytes();
-                budget.spend(bytes.len() as u32);
-                let datagrams = &datagrams;
-                stalled = self.offer(&mut job, qp, &Arrival { datagrams, bytes });
+                let arrival = Arrival {
+                    datagrams: &datagrams,
+                    ends: Ends::of(&datagrams),
+                    bytes: datagrams.bytes(),
+                    first: None,
+                };
+                budget.spend(arrival.bytes.len() as u32);
+                stalled = self.offer(&mut job, qp, &arrival);
                 unfinished = budget.is_spent();
             }
             stalled = false;

@@ -343,7 +343,7 @@ impl Receiver {
 
 impl Job for Receiver {
     fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize> {
-        let ends = Ends::of(arrival.datagrams);
+        let ends = arrival.ends;
         let stalled = path::packets(arrival).find_map(|(packet, mut payload)| {
             let (burst, datagram) = match &packet.body {
                 Body::Request(burst) => (burst, None),

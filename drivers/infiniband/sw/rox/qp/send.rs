@@ -25,7 +25,6 @@ use crate::{
     },
     path::{
         self,
-        Ends,
         Outbound,
         Traffic,
         Wire, //
@@ -239,7 +238,7 @@ impl Sender {
 
 impl Job for Sender {
     fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize> {
-        let ends = Ends::of(arrival.datagrams);
+        let ends = arrival.ends;
         let (requester, mut queue) = self.split(qp);
         let wire = queue.wire;
         path::packets(arrival).find_map(|(packet, mut payload)| {
