@@ -11,6 +11,8 @@ ONE_QP = "1,1,128,none"
 TWO_CPUS = "2,1,128,none"
 # The least depth at which no QP waits for its next request.
 BUSY_QPS = "1,1000,2,none"
+# Their target is a difference of 5%, which the noise of a usual run would hide.
+STAMPED_LONGER = 4
 STAMPED = {
     Figure.RATE: ONE_QP,
     Figure.TICKS_RATE: "1,1,128,ticks",
@@ -48,7 +50,7 @@ def measure(case: Case, link: Link, seconds: float) -> Result:
         return against(run_loads(case, link, seconds, BUSY_QPS)[0], one_qp)
     if case.kind is Kind.TWO_CPUS:
         return against(*run_loads(case, link, seconds, TWO_CPUS, ONE_QP))
-    results = run_loads(case, link, seconds, *STAMPED.values())
+    results = run_loads(case, link, seconds * STAMPED_LONGER, *STAMPED.values())
     for figure, result in zip(STAMPED, results):
         results[0].figures[figure] = result.figures[Figure.RATE]
     return results[0]
