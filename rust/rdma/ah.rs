@@ -32,12 +32,17 @@ unsafe extern "C" fn create<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: A registered device of `T` outlives its objects.
-    let device = unsafe { device::data::<T>((*ah).device) };
+    let (device, quotas) = unsafe {
+        (
+            device::data::<T>((*ah).device),
+            device::quotas::<T>((*ah).device),
+        )
+    };
     // SAFETY: The attributes are valid during the call, and the core holds their GID entry.
     let av = unsafe { AddressVector::from_raw(&*(*init).ah_attr) };
     // SAFETY: The core allocated the installed size, for this call. Without udata nothing sleeps.
     unsafe {
-        Raw::create(ah, udata, |udata| {
+        Raw::create_within(&quotas.ahs, ah, udata, |udata| {
             device.admit_address(&av, udata).map(|()| av)
         })
     }

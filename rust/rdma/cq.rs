@@ -299,8 +299,11 @@ unsafe extern "C" fn create<T: Driver>(
         Ok(Data { notifier, driver })
     };
 
+    // SAFETY: A registered device of `T` outlives its objects.
+    let quota = &unsafe { device::quotas::<T>((*cq).device) }.cqs;
     // SAFETY: The core allocated the installed size, for this call.
-    let errno = unsafe { Raw::<T>::create(cq, bindings::bundle_udata(attrs), create) };
+    let errno =
+        unsafe { Raw::<T>::create_within(quota, cq, bindings::bundle_udata(attrs), create) };
     if errno == 0 {
         // SAFETY: The CQ is now live, and destroying it closes the upcall.
         unsafe { Raw::<T>::data(cq).notifier.upcall.open(Target::Cq(cq)) };

@@ -50,7 +50,7 @@ impl Queue {
     /// Creates one. May sleep.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, which the workqueue copies.
-        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), true) };
+        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), true, 0) };
         let raw = NonNull::new(queue).ok_or(ENOMEM)?;
         // INVARIANT: It was just allocated.
         Ok(Arc::new(Self { raw }, GFP_KERNEL)?)

@@ -17,7 +17,8 @@ use self::identity::Identity;
 use crate::{
     bindings,
     mr::FastKeys,
-    net::NetDevice, //
+    net::NetDevice,
+    quota::Quota, //
 };
 use kernel::{
     error::{
@@ -41,6 +42,26 @@ struct Raw<T> {
     data: T,
     identity: Identity,
     fast_keys: Arc<FastKeys>,
+    quotas: Quotas,
+}
+
+/// The limits in [`Attributes`] for the objects that have no number of the driver's to run out of.
+pub(crate) struct Quotas {
+    pub(crate) pds: Arc<Quota>,
+    pub(crate) cqs: Arc<Quota>,
+    pub(crate) srqs: Arc<Quota>,
+    pub(crate) ahs: Arc<Quota>,
+}
+
+impl Quotas {
+    fn new(attributes: &Attributes) -> Result<Self> {
+        Ok(Self {
+            pds: Quota::new(attributes.max_pd as usize)?,
+            cqs: Quota::new(attributes.max_cq as usize)?,
+            srqs: Quota::new(attributes.max_srq as usize)?,
+            ahs: Quota::new(attributes.max_ah as usize)?,
+        })
+    }
 }
 
 /// Returns a device's data.
@@ -63,6 +84,16 @@ pub(crate) unsafe fn fast_keys<'a, T: Driver>(
 ) -> &'a Arc<FastKeys> {
     // SAFETY: They are initialised for as long as the data is.
     unsafe { &(*device.cast::<Raw<T>>()).fast_keys }
+}
+
+/// Returns a device's quotas.
+///
+/// # Safety
+///
+/// As for [`data`].
+pub(crate) unsafe fn quotas<'a, T: Driver>(device: *mut bindings::ib_device) -> &'a Quotas {
+    // SAFETY: They are initialised for as long as the data is.
+    unsafe { &(*device.cast::<Raw<T>>()).quotas }
 }
 
 /// Returns the `struct device` whose reference count keeps the memory of `device`.
@@ -119,6 +150,7 @@ impl Device {
         let net = first.namespace()?;
         let identity = Identity::new(guids, T::DESCRIPTION, first)?;
         let fast_keys = FastKeys::new()?;
+        let quotas = Quotas::new(&data.attributes())?;
 
         // SAFETY: The size covers an `ib_device`, and we hold a reference to the namespace.
         let raw = unsafe { bindings::_ib_alloc_device(size_of::<Raw<T>>(), net.as_raw()) };
@@ -131,6 +163,7 @@ impl Device {
             identity.assign(raw);
             (&raw mut (*raw.cast::<Raw<T>>()).identity).write(identity);
             (&raw mut (*raw.cast::<Raw<T>>()).fast_keys).write(fast_keys);
+            (&raw mut (*raw.cast::<Raw<T>>()).quotas).write(quotas);
             (&raw mut (*raw.cast::<Raw<T>>()).data).write(data);
             bindings::ib_set_device_ops(raw, &*ops);
             describe::<T>(raw, ports);
@@ -238,5 +271,6 @@ unsafe extern "C" fn dealloc<T: Driver>(device: *mut bindings::ib_device) {
         (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).identity).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).fast_keys).drop_in_place();
+        (&raw mut (*device.cast::<Raw<T>>()).quotas).drop_in_place();
     }
 }

@@ -46,6 +46,7 @@ pub mod global;
 pub mod multimap;
 pub mod net;
 pub mod percpu;
+pub mod quota;
 pub mod random;
 pub mod shared;
 pub mod span;

@@ -10,10 +10,7 @@ mod flow;
 mod interface;
 mod listener;
 
-pub use backlog::{
-    Backlog,
-    Quota, //
-};
+pub use backlog::Backlog;
 pub use datagrams::Datagrams;
 pub use flow::{
     Batch,

@@ -4,17 +4,27 @@
 
 use crate::{
     bindings, mmap,
+    quota::{
+        Quota,
+        Ticket, //
+    },
     udata::{
         self,
         Udata, //
     },
 };
+use core::cell::UnsafeCell;
 use kernel::{
-    error::from_result,
-    new_mutex,
+    error::{
+        from_result,
+        to_result, //
+    },
     prelude::*,
-    sync::Mutex,
-    types::Opaque, //
+    sync::Arc,
+    types::{
+        Opaque,
+        ScopeGuard, //
+    },
 };
 
 /// The C structure `C`, followed by data of ours, as `INIT_RDMA_OBJ_SIZE` lays them out.
@@ -25,8 +35,11 @@ use kernel::{
 pub(crate) struct Object<C, D> {
     raw: Opaque<C>,
     /// Kept here because they must be removed before their context is, whatever the driver does.
-    mappings: Mutex<KVec<mmap::Entry>>,
+    mappings: UnsafeCell<KVec<mmap::Entry>>,
+    /// The bit lock of `mappings`. Its holder touches user memory, so a wait must be killable.
+    updating: Opaque<c_ulong>,
     data: D,
+    ticket: Option<Ticket>,
 }
 
 impl<C, D> Object<C, D> {
@@ -51,12 +64,34 @@ impl<C, D> Object<C, D> {
             let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
 
             let this = raw.cast::<Self>();
-            // SAFETY: Both fields are within the allocation, which does not move, and nobody else
-            // uses them yet.
+            // SAFETY: The fields are within the allocation, and nobody else uses them yet.
             unsafe {
-                pin_init::raw_init(&raw mut (*this).mappings, new_mutex!(mappings));
+                (&raw mut (*this).mappings).write(UnsafeCell::new(mappings));
+                (&raw mut (*this).updating).write(Opaque::new(0));
                 (&raw mut (*this).data).write(data);
+                (&raw mut (*this).ticket).write(None);
             }
+            Ok(0)
+        })
+    }
+
+    /// Is like [`Self::create`], for an object that counts against `quota` while it is live.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::create`].
+    pub(crate) unsafe fn create_within(
+        quota: &Arc<Quota>,
+        raw: *mut C,
+        udata: *mut bindings::ib_udata,
+        create: impl FnOnce(Option<&mut Udata<'_>>) -> Result<D>,
+    ) -> c_int {
+        from_result(|| {
+            let ticket = Ticket::take(quota)?;
+            // SAFETY: By the safety requirements.
+            to_result(unsafe { Self::create(raw, udata, create) })?;
+            // SAFETY: The object is live, and only destroying it looks at this field.
+            unsafe { (*raw.cast::<Self>()).ticket = Some(ticket) };
             Ok(0)
         })
     }
@@ -77,11 +112,17 @@ impl<C, D> Object<C, D> {
         from_result(|| {
             // SAFETY: By the safety requirements. The core destroys a context's objects first.
             let (this, mut udata) = unsafe { (&*raw.cast::<Self>(), Udata::from_raw(udata)) };
-            let mut mappings = this.mappings.lock();
+            let lock = this.updating.get();
+            // SAFETY: The word is initialised, and used only as this lock.
+            to_result(unsafe { bindings::bit_lock_killable(lock) })?;
+            // SAFETY: The lock was just taken, and the object outlives the guard.
+            let _locked = ScopeGuard::new(|| unsafe { bindings::bit_unlock(lock) });
+
             update(&this.data, udata.as_mut())?;
             let shared = udata.map_or(Ok(KVec::new()), Udata::finish)?;
             if !shared.is_empty() {
-                *mappings = shared;
+                // SAFETY: The lock is held.
+                unsafe { *this.mappings.get() = shared };
             }
             Ok(0)
         })

@@ -35,7 +35,12 @@ unsafe extern "C" fn alloc<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: A registered device of `T` outlives its objects.
-    let device = unsafe { device::data::<T>((*pd).device) };
+    let (device, quotas) = unsafe {
+        (
+            device::data::<T>((*pd).device),
+            device::quotas::<T>((*pd).device),
+        )
+    };
     // SAFETY: The core allocated the installed size, for this call.
-    unsafe { Raw::<T>::create(pd, udata, |udata| T::Pd::create(device, udata)) }
+    unsafe { Raw::<T>::create_within(&quotas.pds, pd, udata, |udata| T::Pd::create(device, udata)) }
 }

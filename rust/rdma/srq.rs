@@ -145,8 +145,10 @@ unsafe extern "C" fn create<T: Driver>(
         })
     };
 
+    // SAFETY: A registered device of `T` outlives its objects.
+    let quota = &unsafe { device::quotas::<T>(raw_device) }.srqs;
     // SAFETY: The core allocated the installed size, for this call.
-    let errno = unsafe { Raw::<T>::create(srq, udata, create) };
+    let errno = unsafe { Raw::<T>::create_within(quota, srq, udata, create) };
     if errno == 0 {
         // SAFETY: The SRQ is now live, and destroying it closes the upcall.
         unsafe { Raw::<T>::data(srq).upcall.open(Target::Srq(srq)) };

@@ -42,10 +42,11 @@ unsafe impl Send for DetachedQueue {}
 unsafe impl Sync for DetachedQueue {}
 
 impl DetachedQueue {
-    /// Creates one for the work of module `M`. May sleep.
-    pub fn new<M: ModuleMetadata>(name: &CStr) -> Result<Self> {
+    /// Creates one for the work of module `M`, of which so many can run at once. May sleep.
+    pub fn new<M: ModuleMetadata>(name: &CStr, workers: u16) -> Result<Self> {
         // SAFETY: `name` is a C string, which the workqueue copies.
-        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), false) };
+        let queue =
+            unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), false, workers.into()) };
         // INVARIANT: It was just allocated.
         Ok(Self {
             raw: NonNull::new(queue).ok_or(ENOMEM)?,

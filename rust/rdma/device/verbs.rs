@@ -85,6 +85,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     const DESCRIPTION: &'static CStr;
 
     /// Returns the device's identity and limits.
+    ///
+    /// Creating a PD, CQ, SRQ or address handle beyond its limit fails with `ENOMEM`.
     fn attributes(&self) -> Attributes;
 
     /// Decides whether an address handle can be made for `av`. Without `udata` it must not sleep.

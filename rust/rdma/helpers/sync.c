@@ -7,6 +7,7 @@
 #include <linux/rcupdate.h>
 #include <linux/refcount.h>
 #include <linux/slab.h>
+#include <linux/wait_bit.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 
@@ -18,6 +19,16 @@ void rdma_helper_local_bh_disable(void)
 void rdma_helper_local_bh_enable(void)
 {
 	local_bh_enable();
+}
+
+int rdma_helper_bit_lock_killable(unsigned long *word)
+{
+	return wait_on_bit_lock(word, 0, TASK_KILLABLE);
+}
+
+void rdma_helper_bit_unlock(unsigned long *word)
+{
+	clear_and_wake_up_bit(0, word);
 }
 
 /* The start of every allocation in a table. */
@@ -84,10 +95,11 @@ void rdma_helper_table_free(struct rdma_table_node *node)
 }
 
 struct workqueue_struct *rdma_helper_alloc_unbound_workqueue(const char *name,
-							     bool reclaim)
+							     bool reclaim,
+							     int max_active)
 {
 	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0),
-			       0, name);
+			       max_active, name);
 }
 
 void rdma_helper_init_work(struct work_struct *work, work_func_t func)

@@ -7,49 +7,22 @@ use super::{
     InterfaceIndex,
     NamespaceId, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    quota::Quota, //
+};
 use core::ops::Range;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
+    sync::Arc,
     types::Opaque, //
 };
 
-/// A bound on the memory that some backlogs keep together.
-pub struct Quota {
-    used: Atomic<usize>,
-    limit: usize,
-}
-
-impl Quota {
-    /// Makes one of so many bytes.
-    pub fn new(limit: usize) -> Result<Arc<Self>> {
-        let used = Atomic::new(0);
-        Ok(Arc::new(Self { used, limit }, GFP_KERNEL)?)
-    }
-
-    /// Charges the memory that keeping `datagrams` takes, and returns whether that fits.
-    fn charge(&self, datagrams: &Datagrams) -> bool {
-        let size = Self::size(datagrams);
-        self.used.fetch_add(size, Relaxed) + size <= self.limit
-    }
-
-    fn refund(&self, datagrams: &Datagrams) {
-        self.used.fetch_sub(Self::size(datagrams), Relaxed);
-    }
-
-    /// This is the same for a clone.
-    fn size(datagrams: &Datagrams) -> usize {
-        // SAFETY: The skb is valid by the invariant of `Datagrams`.
-        unsafe { bindings::skb_truesize(datagrams.skb) as usize }
-    }
+/// Returns the memory that keeping `datagrams` takes. That is the same for a clone.
+fn size(datagrams: &Datagrams) -> usize {
+    // SAFETY: The skb is valid by the invariant of `Datagrams`.
+    unsafe { bindings::skb_truesize(datagrams.skb) as usize }
 }
 
 /// A queue of datagrams. It can be used in any context.
@@ -93,7 +66,7 @@ impl Backlog {
             start: bytes.start.try_into()?,
             end: bytes.end.try_into()?,
         };
-        let fits = self.quota.charge(datagrams);
+        let fits = self.quota.charge(size(datagrams));
         let limit = if fits {
             limit
         } else {
@@ -103,7 +76,7 @@ impl Backlog {
         to_result(unsafe {
             bindings::skb_queue_clone(self.queue.get(), limit, datagrams.skb, range)
         })
-        .inspect_err(|_| self.quota.refund(datagrams))
+        .inspect_err(|_| self.quota.refund(size(datagrams)))
     }
 
     /// Removes the oldest addition.
@@ -121,7 +94,7 @@ impl Backlog {
             // SAFETY: The skb is ours now, and a clone has its data where the original did.
             let mut datagrams = unsafe { Datagrams::from_received(skb, namespace, interface) };
             datagrams.bytes = range.start as usize..range.end as usize;
-            self.quota.refund(&datagrams);
+            self.quota.refund(size(&datagrams));
             datagrams
         })
     }

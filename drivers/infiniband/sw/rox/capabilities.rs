@@ -37,8 +37,6 @@ impl rdma::device::Driver for Rox {
     const DESCRIPTION: &'static CStr = c"rox";
 
     fn attributes(&self) -> Attributes {
-        // Only memory limits these.
-        const UNCOUNTED: u32 = i32::MAX as u32;
         Attributes {
             // The OUI that stands for none.
             vendor_id: 0xff_ffff,
@@ -47,15 +45,15 @@ impl rdma::device::Driver for Rox {
             max_qp_wr: limits::QP_REQUESTS,
             max_sge: limits::SGES,
             max_rd_atomic: limits::RD_ATOMICS.into(),
-            max_srq: UNCOUNTED,
-            max_ah: UNCOUNTED,
+            max_srq: limits::OBJECTS,
+            max_ah: limits::OBJECTS,
             max_groups: path::MAX_GROUPS,
             max_group_members: path::MAX_GROUP_MEMBERS,
-            max_cq: UNCOUNTED,
+            max_cq: limits::OBJECTS,
             max_cqe: limits::CQ_ENTRIES,
             max_mr: limits::count(&limits::KEY_INDICES),
             max_mr_size: u64::MAX,
-            max_pd: UNCOUNTED,
+            max_pd: limits::OBJECTS,
             // 134 ms: an ACK waits for whatever else the host is doing.
             ack_delay: 15,
             core_clock_khz: self.device.clock.settings().khz.into(),

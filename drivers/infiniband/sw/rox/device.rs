@@ -46,7 +46,6 @@ use rdma::{
     net::{
         Listener,
         NetDevice,
-        Quota,
         Service, //
     },
     port::{
@@ -56,6 +55,7 @@ use rdma::{
         Totals,
         Volume, //
     },
+    quota::Quota,
     table::Table, //
 };
 use roce::Mtu;

@@ -9,6 +9,7 @@ use crate::{
     },
     device::Rox,
     limits,
+    memory::Workers,
     path::{
         Addresses,
         Inbound,
@@ -54,7 +55,7 @@ pub(crate) struct Common {
     pub(crate) members: Members,
     pub(crate) workqueue: Arc<deferred::Queue>,
     /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
-    pub(crate) paging: deferred::DetachedQueue,
+    pub(crate) paging: Pin<KBox<Workers>>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) gids_per_port: u16,
     pub(crate) counter_table: Arc<SharedMemory>,
@@ -84,7 +85,7 @@ impl Driver {
             addresses: Addresses::new()?,
             members: Members::new()?,
             workqueue: deferred::Queue::new(c"rox")?,
-            paging: deferred::DetachedQueue::new::<crate::LocalModule>(c"rox_paging")?,
+            paging: Workers::new()?,
             pool: Pool::new(counter_sets)?,
             gids_per_port,
             counter_table: telemetry::counter_table()?,

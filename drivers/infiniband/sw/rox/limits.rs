@@ -23,6 +23,9 @@ pub(crate) const RD_ATOMICS: u8 = 128;
 /// The memory of received packets that wait at a device's QPs.
 pub(crate) const BACKLOG_BYTES: usize = 32 << 20;
 
+/// PDs of one device, and likewise its CQs, SRQs and address handles.
+pub(crate) const OBJECTS: u32 = 1 << 20;
+
 /// Completions in one CQ.
 pub(crate) const CQ_ENTRIES: u32 = 1 << 22;
 

@@ -13,6 +13,7 @@ mod prefetch;
 mod recent;
 mod region;
 mod window;
+mod workers;
 
 pub(crate) use self::{
     buffer::{
@@ -32,6 +33,7 @@ pub(crate) use self::{
         Bind,
         Owner, //
     },
+    workers::Workers,
 };
 
 use crate::device::Rox;

@@ -34,6 +34,7 @@ use rdma::{
     bh,
     deferred::{
         Detached,
+        DetachedQueue,
         Handler,
         Timer,
         Work, //
@@ -198,6 +199,7 @@ impl Handler for Holders {
 #[pin_data]
 pub(crate) struct Pager {
     faults: Detached<Faults>,
+    workers: Arc<DetachedQueue>,
     #[pin]
     deadline: Timer<Runner>,
     /// On the QPs' own queue, since storage invalidates keys in order to free memory. A holder is
@@ -219,10 +221,12 @@ impl Pager {
             wake,
             misses <- new_spinlock!(Misses::default()),
         });
-        let faults = Detached::new(&device.common.paging, faults)?;
+        let workers = device.common.paging.of_current_user()?;
+        let faults = Detached::new(&workers, faults)?;
         let holders = Work::on(device.common.workqueue.clone(), holders);
         Ok(pin_init!(Self {
             faults,
+            workers,
             deadline <- deadline,
             holders <- holders,
         }))
@@ -236,7 +240,7 @@ impl Pager {
     }
 
     /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
-    pub(super) fn fetch(&self, miss: Miss, device: &Device, port: &Port) -> Fault {
+    pub(super) fn fetch(&self, miss: Miss, port: &Port) -> Fault {
         let now_ns = time::monotonic_ns();
         let mut misses = self.faults.handler().misses.lock();
         let doomed = misses.failed.as_ref().is_some_and(|it| it.dooms(&miss));
@@ -245,7 +249,7 @@ impl Pager {
             misses.pending = Some(miss);
             misses.deadline_ns = now_ns.saturating_add(PATIENCE_NS);
             self.deadline.start(misses.deadline_ns);
-            self.faults.schedule(&device.common.paging);
+            self.faults.schedule(&self.workers);
             port.count(Counter::PageFaults, u32::from(!doomed));
         }
         if doomed || now_ns >= misses.deadline_ns {

@@ -25,6 +25,7 @@ use kernel::{
 use rdma::{
     deferred::{
         Detached,
+        DetachedQueue,
         Handler, //
     },
     mr::{
@@ -70,7 +71,10 @@ impl Handler for Prefetcher {
 }
 
 /// The memory of a region that is paged on demand. Dropping it sleeps, but not for a page fault.
-pub(super) struct Paged(Detached<Prefetcher>);
+pub(super) struct Paged {
+    prefetcher: Detached<Prefetcher>,
+    workers: Arc<DetachedQueue>,
+}
 
 impl Paged {
     pub(super) fn new(device: &Device, mirror: Mirror) -> Result<Self> {
@@ -80,27 +84,32 @@ impl Paged {
             backlog <- new_mutex!(KVec::new()),
             stopping: Atomic::new(false),
         });
-        Detached::new(&device.common.paging, prefetcher).map(Self)
+        let workers = device.common.paging.of_current_user()?;
+        let prefetcher = Detached::new(&workers, prefetcher)?;
+        Ok(Self {
+            prefetcher,
+            workers,
+        })
     }
 
     /// Whoever fetches pages does so through a clone, and lets go of the region first.
     #[inline]
     pub(super) fn mirror(&self) -> &Arc<Mirror> {
-        &self.0.handler().mirror
+        &self.prefetcher.handler().mirror
     }
 
     /// Leaves `bytes` to the worker, unless that has too much to do.
-    fn defer(&self, device: &Device, bytes: Range<usize>, advice: Advice) {
-        let mut backlog = self.0.handler().backlog.lock();
+    fn defer(&self, bytes: Range<usize>, advice: Advice) {
+        let mut backlog = self.prefetcher.handler().backlog.lock();
         if backlog.len() < BACKLOG && backlog.push((bytes, advice), GFP_KERNEL_ACCOUNT).is_ok() {
-            self.0.schedule(&device.common.paging);
+            self.prefetcher.schedule(&self.workers);
         }
     }
 }
 
 impl Drop for Paged {
     fn drop(&mut self) {
-        self.0.handler().stopping.store(true, Relaxed);
+        self.prefetcher.handler().stopping.store(true, Relaxed);
     }
 }
 
@@ -149,7 +158,7 @@ pub(super) fn advise(
             let (mirror, bytes) = with_range(device, pd, advice, range, open)?;
             fetch(&mirror, bytes, advice, rdma::mr::is_killed)?;
         } else {
-            let defer = |paged: &Paged, bytes| paged.defer(device, bytes, advice);
+            let defer = |paged: &Paged, bytes| paged.defer(bytes, advice);
             with_range(device, pd, advice, range, defer)?;
         }
     }

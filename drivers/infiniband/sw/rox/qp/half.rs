@@ -34,9 +34,9 @@ use rdma::{
     bh::BhDisabled,
     net::{
         Backlog,
-        Datagrams,
-        Quota, //
+        Datagrams, //
     },
+    quota::Quota,
 };
 use roce::wire::Packet;
 

@@ -1,7 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
+# Usage: kunit.sh [SUITE...]
+#
 # Runs the driver's KUnit suites, and those of test_modules/, a kernel verbs user.
+# rox_largest is slow, and runs only if it is named.
 
 # shellcheck disable=SC2317 # check() calls the functions.
 set -u
@@ -11,6 +14,7 @@ source "$(dirname "$0")/lib.sh"
 
 KUNIT=/sys/kernel/debug/kunit
 MODULE=rox_kernel_verbs
+declare -A SAVED
 
 create_device_without_write_imm() {
 	local dir=$CONFIGFS/kst_off
@@ -20,6 +24,16 @@ create_device_without_write_imm() {
 	END
 	mkdir $dir && echo dummy >$dir/netdevs && echo 0 >$dir/write_imm &&
 		on a sh -c "echo 1 >$dir/enable"
+}
+
+# Lets rox_unwind fail allocations that may sleep, and do so quietly.
+inject_everywhere() {
+	local knob
+	for knob in /sys/kernel/debug/fail{slab,_page_alloc}/{ignore-gfp-wait,verbose}; do
+		[[ -e $knob ]] || continue
+		SAVED[$knob]=$(<"$knob")
+		echo 0 >"$knob"
+	done
 }
 
 passes() {
@@ -41,9 +55,19 @@ insmod "$HERE/test_modules/$MODULE.ko" || ktap_exit_fail_msg "cannot load $MODUL
 own=${#suites[@]}
 suites=("$KUNIT"/{rox,rust_rdma}_*)
 ((${#suites[@]} > own)) || ktap_exit_fail_msg "$MODULE has no KUnit suites"
-ktap_set_plan ${#suites[@]}
-for suite in "${suites[@]##*/}"; do
+if (($# == 0)); then
+	for suite in "${suites[@]##*/}"; do
+		[[ $suite == rox_largest ]] || set -- "$@" "$suite"
+	done
+fi
+
+inject_everywhere
+ktap_set_plan $#
+for suite; do
 	check "$suite" passes "$suite"
+done
+for knob in "${!SAVED[@]}"; do
+	echo "${SAVED[$knob]}" >"$knob"
 done
 
 rmmod $MODULE

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* On-demand regions whose owner never lets a page fault end. */
+#include <pthread.h>
 #include <sys/syscall.h>
 
 #include "lib/harness.h"
+#include "lib/ring.h"
 #include "lib/trap.h"
 
 #define SIZE TRAP_SIZE
@@ -74,6 +76,69 @@ TEST(a_datagram_sender_is_not_held_up)
 	EXPECT_TRUE(cq_is_empty(stalled));
 	close(trap.fd);
 	EXPECT_TRUE(succeeds(stalled, 1));
+}
+
+TEST(another_user_is_served_however_many_faults_stall)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct trap trap = trap_set(port);
+	struct end *sender;
+
+	/* That is more than a workqueue runs at once by default. */
+	for (int i = 0; i < 1100; i++) {
+		struct ibv_mr *mr = ibv_reg_mr(port->pd, trap.mr->addr, SIZE, ON_DEMAND);
+		struct ibv_sge all = { (uintptr_t)trap.mr->addr, SIZE, mr ? mr->lkey : 0 };
+
+		ASSERT_EQ(0, ibv_advise_mr(port->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &all, 1));
+	}
+	ASSERT_TRUE(springs(&trap));
+
+	ASSERT_EQ(0, seteuid(65534));
+	sender = &pair_connect(port, port, OPTIONS())->a;
+	sender->buf = alloc_pages(SIZE);
+	sender->mr = ibv_reg_mr(port->pd, sender->buf, SIZE, ON_DEMAND);
+	ASSERT_NE(NULL, sender->mr);
+	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
+}
+
+struct stalled_resize {
+	struct trap trap;
+	struct ibv_cq *cq;
+};
+
+static void *resize_into_trap(void *arg)
+{
+	const struct stalled_resize *resize = arg;
+	struct ibv_cq *cq = resize->cq;
+	struct ib_uverbs_resize_cq cmd = { (uintptr_t)resize->trap.mr->addr, cq->handle, 1024 };
+
+	uverbs_write(cq->context, IB_USER_VERBS_CMD_RESIZE_CQ, &cmd, sizeof(cmd),
+		     sizeof(struct ib_uverbs_resize_cq_resp) + sizeof(struct rox_create_cq_resp));
+	return NULL;
+}
+
+TEST(a_process_that_waits_behind_a_stalled_verb_can_be_killed)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct stalled_resize resize = {
+		trap_set(port), ibv_create_cq(port->ctx, 1, NULL, NULL, 0)
+	};
+	pthread_t thread;
+	pid_t child;
+
+	ASSERT_NE(NULL, resize.cq);
+	ASSERT_EQ(0, pthread_create(&thread, NULL, resize_into_trap, &resize));
+	ASSERT_TRUE(springs(&resize.trap));
+	child = fork();
+	ASSERT_LE(0, child);
+	if (!child)
+		_exit(ibv_resize_cq(resize.cq, 16));
+
+	ASSERT_TRUE(WAIT_FOR(strstr(read_file(format("/proc/%d/stat", child)), ") D ")));
+	ASSERT_EQ(0, kill(child, SIGKILL));
+	EXPECT_TRUE(WAIT_FOR(waitpid(child, NULL, WNOHANG) == child));
+	close(resize.trap.fd);
+	EXPECT_EQ(0, pthread_join(thread, NULL));
 }
 
 TEST(everything_can_be_destroyed)
