@@ -3,7 +3,7 @@ CFLAGS += -O2 -Wall -Wno-override-init $(KHDR_INCLUDES)
 LDLIBS += -lrox -libverbs -lpthread
 
 TEST_GEN_PROGS := $(filter-out stock_test unwind_test,$(basename $(sort $(wildcard *_test.c))))
-TEST_PROGS := decode.sh kunit.sh nvme.sh tools.sh tools_rxe.sh
+TEST_PROGS := decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh
 
 # This one can run only on a kernel that injects faults.
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -15,7 +15,7 @@ endif
 TEST_PROGS_EXTENDED := stock.sh
 TEST_GEN_PROGS_EXTENDED := stock_test
 
-TEST_FILES := decode.py lib.sh programs.sh
+TEST_FILES := decode.py lib.sh nvme_lib.sh programs.sh
 TEST_GEN_MODS_DIR := test_modules
 LOCAL_HDRS := $(wildcard lib/*.h)
 
