@@ -415,9 +415,6 @@ impl Requester {
             if self.frontier.since(self.next.psn) < transmit.burst.packet_count() {
                 self.frontier = transmit.burst.end();
             }
-            if transmit.index == self.fresh {
-                self.fresh = self.fresh.wrapping_add(1);
-            }
             self.stop_at(transmit.index, status);
         }
     }

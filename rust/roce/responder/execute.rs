@@ -184,7 +184,6 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         let reth = message.reth.unwrap_or_default();
         let end = message.placed.saturating_add(piece.length);
         let adds_up = match piece.operation {
-            Operation::Send => true,
             Operation::Write if piece.last => end == reth.length,
             Operation::Write => end < reth.length,
             Operation::Atomic(_) => {

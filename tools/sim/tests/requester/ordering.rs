@@ -97,3 +97,17 @@ fn sqd_changes_the_limits_and_not_the_stream() {
     assert_eq!((qp.expire(), qp.queue.now), (vec![], 8192));
     assert_eq!(qp.statuses(), [RetryExceeded, Flushed]);
 }
+
+#[test]
+fn retry_counts_from_sqd_outlast_progress() {
+    for (nak, status) in [(SEQUENCE, RetryExceeded), (RNR, RnrRetryExceeded)] {
+        let mut qp = Qp::waiting(CONFIG, &[1, 1]);
+        qp.requester.reconfigure(Config {
+            retry_count: 0,
+            rnr_retry: 0,
+            ..CONFIG
+        });
+        qp.answer(nak, 1);
+        assert_eq!(qp.statuses(), [Success, status]);
+    }
+}

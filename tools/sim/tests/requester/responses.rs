@@ -231,3 +231,23 @@ fn a_fatal_nak_may_name_any_packet_of_a_read() {
     qp.answer(Syndrome::Nak(Nak::RemoteAccess), 0);
     assert_eq!(qp.statuses(), []);
 }
+
+#[test]
+fn only_a_response_of_several_packets_shows_another_mtu() {
+    let config = Config {
+        mtu: Mtu::B512,
+        ..CONFIG
+    };
+    for (length, status) in [(256, Success), (512, LocalLength)] {
+        let mut qp = Qp::with(config, &[read_of(length), read_of(1)]);
+        qp.send();
+        qp.respond(response(0, length));
+        assert_eq!(qp.statuses()[0], status);
+    }
+}
+
+#[test]
+fn an_atomic_write_names_eight_bytes_though_it_has_no_buffer() {
+    let mut qp = Qp::with(CONFIG, &[remote(STORE, 0)]);
+    assert_eq!(qp.peek(1).unwrap().burst.reth.length, 8);
+}

@@ -275,3 +275,14 @@ fn a_late_duplicate_of_a_read_whose_key_has_gone_harms_nothing() {
     assert_eq!(qp.answer_to(&[write(4, 1)]), Some((ACK, 4)));
     assert_eq!(qp.count(Event::AccessDenied), 0);
 }
+
+#[test]
+fn a_response_is_owed_from_its_request_until_it_is_sent() {
+    let mut qp = Qp::ready(&[]);
+    assert!(!qp.responder.owes_response());
+    let _ = qp.receive(read(0, 1));
+    assert!(qp.responder.owes_response());
+    let answer = qp.responder.peek(1).unwrap();
+    qp.responder.sent(&answer);
+    assert!(!qp.responder.owes_response());
+}
