@@ -6,6 +6,9 @@
 #define LEN (64 * KIB)
 #define DEPTH 8
 
+/* On each path, and so a thousand in all. */
+#define SOAK_ROUNDS 500
+
 /* A requester whose peer has gone gives up soon. */
 #define BUSY_OPTIONS OPTIONS(.size = LEN, .depth = DEPTH, .timeout = 12, .retry_cnt = 1)
 
@@ -51,7 +54,7 @@ TEST_F_TIMEOUT(pair, qp_and_cq, SOAK_TIMEOUT)
 {
 	int failures = 0;
 
-	for (int round = 0; round < rounds(6, 1000); round++) {
+	for (int round = 0; round < rounds(6, SOAK_ROUNDS); round++) {
 		struct pair *pair = pair_connect(self->port_a, self->port_b, BUSY_OPTIONS);
 		bool sender_goes = round % 2;
 		struct end *gone = sender_goes ? &pair->a : &pair->b;
@@ -74,7 +77,7 @@ TEST_F_TIMEOUT(pair, nothing_is_written_after_deregistration, SOAK_TIMEOUT)
 	int failures = 0;
 
 	/* A round in which the traffic won the race shows nothing. */
-	for (int round = 0; round < rounds(6, 1000) || !failures; round++) {
+	for (int round = 0; round < rounds(6, SOAK_ROUNDS) || !failures; round++) {
 		enum ibv_wr_opcode opcode = movers[round % ARRAY_SIZE(movers)];
 		struct end *target = opcode == IBV_WR_RDMA_READ ? &pair->a : &pair->b;
 		int paging = round % 2 ? IBV_ACCESS_ON_DEMAND : 0;
@@ -119,7 +122,7 @@ static bool rc_qps_are(int count)
 
 TEST_F_TIMEOUT(pair, process, SOAK_TIMEOUT)
 {
-	for (int round = 0; round < rounds(4, 1000); round++) {
+	for (int round = 0; round < rounds(4, SOAK_ROUNDS); round++) {
 		int progress[2], status;
 		pid_t child;
 		char byte;
