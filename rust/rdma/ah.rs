@@ -35,7 +35,7 @@ unsafe extern "C" fn create<T: Driver>(
     let (device, quotas) = unsafe {
         (
             device::data::<T>((*ah).device),
-            device::quotas::<T>((*ah).device),
+            device::quotas::<T>((*ah).device, udata),
         )
     };
     // SAFETY: The attributes are valid during the call, and the core holds their GID entry.

@@ -299,11 +299,12 @@ unsafe extern "C" fn create<T: Driver>(
         Ok(Data { notifier, driver })
     };
 
+    // SAFETY: The core passes a null or valid bundle.
+    let udata = unsafe { bindings::bundle_udata(attrs) };
     // SAFETY: A registered device of `T` outlives its objects.
-    let quota = &unsafe { device::quotas::<T>((*cq).device) }.cqs;
+    let quota = &unsafe { device::quotas::<T>((*cq).device, udata) }.cqs;
     // SAFETY: The core allocated the installed size, for this call.
-    let errno =
-        unsafe { Raw::<T>::create_within(quota, cq, bindings::bundle_udata(attrs), create) };
+    let errno = unsafe { Raw::<T>::create_within(quota, cq, udata, create) };
     if errno == 0 {
         // SAFETY: The CQ is now live, and destroying it closes the upcall.
         unsafe { Raw::<T>::data(cq).notifier.upcall.open(Target::Cq(cq)) };

@@ -42,7 +42,8 @@ struct Raw<T> {
     data: T,
     identity: Identity,
     fast_keys: Arc<FastKeys>,
-    quotas: Quotas,
+    /// For processes, and for the kernel, whose connection manager they must not starve.
+    quotas: [Quotas; 2],
 }
 
 /// The limits in [`Attributes`] for the objects that have no number of the driver's to run out of.
@@ -86,14 +87,17 @@ pub(crate) unsafe fn fast_keys<'a, T: Driver>(
     unsafe { &(*device.cast::<Raw<T>>()).fast_keys }
 }
 
-/// Returns a device's quotas.
+/// Returns a device's quotas for processes, or if `udata` is null, for the kernel.
 ///
 /// # Safety
 ///
 /// As for [`data`].
-pub(crate) unsafe fn quotas<'a, T: Driver>(device: *mut bindings::ib_device) -> &'a Quotas {
+pub(crate) unsafe fn quotas<'a, T: Driver>(
+    device: *mut bindings::ib_device,
+    udata: *mut bindings::ib_udata,
+) -> &'a Quotas {
     // SAFETY: They are initialised for as long as the data is.
-    unsafe { &(*device.cast::<Raw<T>>()).quotas }
+    unsafe { &(*device.cast::<Raw<T>>()).quotas[usize::from(udata.is_null())] }
 }
 
 /// Returns the `struct device` whose reference count keeps the memory of `device`.
@@ -150,7 +154,8 @@ impl Device {
         let net = first.namespace()?;
         let identity = Identity::new(guids, T::DESCRIPTION, first)?;
         let fast_keys = FastKeys::new()?;
-        let quotas = Quotas::new(&data.attributes())?;
+        let limits = data.attributes();
+        let quotas = [Quotas::new(&limits)?, Quotas::new(&limits)?];
 
         // SAFETY: The size covers an `ib_device`, and we hold a reference to the namespace.
         let raw = unsafe { bindings::_ib_alloc_device(size_of::<Raw<T>>(), net.as_raw()) };

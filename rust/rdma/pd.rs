@@ -38,7 +38,7 @@ unsafe extern "C" fn alloc<T: Driver>(
     let (device, quotas) = unsafe {
         (
             device::data::<T>((*pd).device),
-            device::quotas::<T>((*pd).device),
+            device::quotas::<T>((*pd).device, udata),
         )
     };
     // SAFETY: The core allocated the installed size, for this call.

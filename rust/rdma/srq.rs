@@ -146,7 +146,7 @@ unsafe extern "C" fn create<T: Driver>(
     };
 
     // SAFETY: A registered device of `T` outlives its objects.
-    let quota = &unsafe { device::quotas::<T>(raw_device) }.srqs;
+    let quota = &unsafe { device::quotas::<T>(raw_device, udata) }.srqs;
     // SAFETY: The core allocated the installed size, for this call.
     let errno = unsafe { Raw::<T>::create_within(quota, srq, udata, create) };
     if errno == 0 {

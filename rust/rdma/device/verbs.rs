@@ -86,7 +86,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
 
     /// Returns the device's identity and limits.
     ///
-    /// Creating a PD, CQ, SRQ or address handle beyond its limit fails with `ENOMEM`.
+    /// Creating a PD, CQ, SRQ or address handle beyond its limit fails with `ENOMEM`. The kernel's
+    /// own are counted apart from those of processes.
     fn attributes(&self) -> Attributes;
 
     /// Decides whether an address handle can be made for `av`. Without `udata` it must not sleep.

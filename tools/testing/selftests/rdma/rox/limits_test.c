@@ -142,6 +142,23 @@ TEST_F(pair, cq_limits)
 	EXPECT_EQ(EINVAL, ERRNO_OF(ibv_create_cq(ctx, 1, NULL, NULL, ctx->num_comp_vectors)));
 }
 
+/* The kernel has some too, which are counted apart. */
+TEST_F(pair, one_domain_too_many_is_refused)
+{
+	const int limit = limits(self->port_a).max_pd;
+	struct ibv_context *ctx = self->port_a->ctx;
+	struct ibv_pd *last = NULL, *next;
+	/* Each end's port has one. */
+	int count = 2;
+
+	for (; count <= limit && (next = ibv_alloc_pd(ctx)); count++)
+		last = next;
+	EXPECT_EQ(ENOMEM, errno);
+	ASSERT_EQ(limit, count);
+	ASSERT_EQ(0, ibv_dealloc_pd(last));
+	EXPECT_NE(NULL, ibv_alloc_pd(ctx));
+}
+
 /* The whole of it may take longer than one wait allows. */
 static bool climbs_to(struct port *port, enum rox_counter counter, __u64 total)
 {
