@@ -13,7 +13,10 @@ use kernel::{
         ModuleMetadata, //
     },
     prelude::*,
-    sync::Arc,
+    sync::{
+        Arc,
+        SetOnce, //
+    },
     workqueue::{
         self,
         impl_has_work,
@@ -93,34 +96,39 @@ impl<H: Handler> WorkItem for Job<H> {
 
 /// A handler that runs soon after it is scheduled, even if this has been dropped by then.
 ///
-/// Until a run has ended, the module is in use and cannot be unloaded.
+/// Until a run has ended, the module is in use and cannot be unloaded. If this has the last
+/// reference to its queue, dropping it waits for the queue's work, so the module should keep one.
 pub struct Detached<H: Handler> {
     job: Arc<Job<H>>,
-    /// The address of its queue. It holds no reference, which one of its own runs might drop.
-    queue: usize,
+    /// The first that it was scheduled on. It keeps to that, because runs on two could overlap.
+    queue: SetOnce<Arc<DetachedQueue>>,
 }
 
 impl<H: Handler> Detached<H> {
-    /// Makes one for `queue`, charged to the current task's cgroup.
-    pub fn new(queue: &DetachedQueue, handler: impl PinInit<H>) -> Result<Self> {
+    /// Makes one for module `M`, charged to the current task's cgroup.
+    pub fn new<M: ModuleMetadata>(handler: impl PinInit<H>) -> Result<Self> {
         let job = pin_init!(Job {
             work <- new_work!("Detached::work"),
-            module: queue.module,
+            module: this_module::<M>(),
             handler <- handler,
         });
         Ok(Self {
             job: Arc::pin_init(job, GFP_KERNEL_ACCOUNT)?,
-            queue: queue.raw.addr().get(),
+            queue: SetOnce::new(),
         })
     }
 
     /// Has the handler begin a run after this call, from any context, unless the module is exiting.
     ///
-    /// Does nothing unless `queue` is the one that it was made for: runs on two could overlap.
-    pub fn schedule(&self, queue: &DetachedQueue) {
-        if queue.raw.addr().get() != self.queue {
-            return;
+    /// The first call chooses the queue, and must not overlap another. One of another module is
+    /// ignored.
+    pub fn schedule(&self, queue: &Arc<DetachedQueue>) {
+        if self.queue.as_ref().is_none() && queue.module.as_ptr() == self.job.module.as_ptr() {
+            self.queue.populate(queue.clone());
         }
+        let Some(queue) = self.queue.as_ref() else {
+            return;
+        };
         let module = self.job.module.as_ptr().cast();
         // SAFETY: The module is the running one, or null if that is built in.
         if !unsafe { bindings::try_module_get(module) } {

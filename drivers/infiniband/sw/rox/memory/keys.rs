@@ -194,7 +194,7 @@ impl Held<'_> {
                         bytes: offset..self.start.saturating_add(self.length as usize),
                         write,
                     };
-                    keys.pager.fetch(miss, keys.port)
+                    keys.pager.fetch(miss, &memory.workers, keys.port)
                 })
             }
         }

@@ -199,7 +199,6 @@ impl Handler for Holders {
 #[pin_data]
 pub(crate) struct Pager {
     faults: Detached<Faults>,
-    workers: Arc<DetachedQueue>,
     #[pin]
     deadline: Timer<Runner>,
     /// On the QPs' own queue, since storage invalidates keys in order to free memory. A holder is
@@ -221,12 +220,10 @@ impl Pager {
             wake,
             misses <- new_spinlock!(Misses::default()),
         });
-        let workers = device.common.paging.of_current_user()?;
-        let faults = Detached::new(&workers, faults)?;
+        let faults = Detached::new::<crate::LocalModule>(faults)?;
         let holders = Work::on(device.common.workqueue.clone(), holders);
         Ok(pin_init!(Self {
             faults,
-            workers,
             deadline <- deadline,
             holders <- holders,
         }))
@@ -240,7 +237,7 @@ impl Pager {
     }
 
     /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
-    pub(super) fn fetch(&self, miss: Miss, port: &Port) -> Fault {
+    pub(super) fn fetch(&self, miss: Miss, workers: &Arc<DetachedQueue>, port: &Port) -> Fault {
         let now_ns = time::monotonic_ns();
         let mut misses = self.faults.handler().misses.lock();
         let doomed = misses.failed.as_ref().is_some_and(|it| it.dooms(&miss));
@@ -249,7 +246,7 @@ impl Pager {
             misses.pending = Some(miss);
             misses.deadline_ns = now_ns.saturating_add(PATIENCE_NS);
             self.deadline.start(misses.deadline_ns);
-            self.faults.schedule(&self.workers);
+            self.faults.schedule(workers);
             port.count(Counter::PageFaults, u32::from(!doomed));
         }
         if doomed || now_ns >= misses.deadline_ns {

@@ -73,7 +73,8 @@ impl Handler for Prefetcher {
 /// The memory of a region that is paged on demand. Dropping it sleeps, but not for a page fault.
 pub(super) struct Paged {
     prefetcher: Detached<Prefetcher>,
-    workers: Arc<DetachedQueue>,
+    /// Those of the user who registered it.
+    pub(super) workers: Arc<DetachedQueue>,
 }
 
 impl Paged {
@@ -85,7 +86,7 @@ impl Paged {
             stopping: Atomic::new(false),
         });
         let workers = device.common.paging.of_current_user()?;
-        let prefetcher = Detached::new(&workers, prefetcher)?;
+        let prefetcher = Detached::new::<crate::LocalModule>(prefetcher)?;
         Ok(Self {
             prefetcher,
             workers,
