@@ -203,8 +203,9 @@ static void udp_flow_make_batch(const struct rdma_udp_flow *flow,
 
 /*
  * Chooses who is charged for an skb. An IPv6 route points into its namespace,
- * which only a socket there keeps, and only a charged skb keeps its socket when
- * it is segmented or delayed. So what @payer cannot take, the flow's socket does.
+ * whose memory only a socket there keeps, and only a charged skb keeps its socket
+ * when it is segmented or delayed. So what @payer cannot take, the flow's socket
+ * does. That is all the protection that the stack's own kernel sockets have.
  */
 static struct sock *udp_flow_owner(const struct rdma_udp_flow *flow,
 				   struct sk_buff *skb, struct sock *payer)
