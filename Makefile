@@ -36,8 +36,9 @@ test:
 test-long:
 	@tools/vm/test debug-long rxe largest bed-long
 
+# Two guests of the debug kernel at once take far longer than one after the other.
 soak:
-	@tools/vm/test soak
+	@ROX_SERIAL=1 tools/vm/test soak soak-gone
 
 check-stock:
 	@tools/vm/test stock
