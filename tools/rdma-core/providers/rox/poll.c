@@ -159,7 +159,7 @@ static int next_poll(struct ibv_cq_ex *cqx)
 
 	cqx->wr_id = cq->wc.wr_id;
 	cqx->status = cq->wc.status;
-	/* The requests that one acknowledgement completes share their stamp. */
+	/* The requests that one ACK completes share their stamp. */
 	if (cq->wants_wallclock && (cq->ticks != previous || !cq->wallclock_ns))
 		cq->wallclock_ns = rox_wallclock_ns(to_rox_context(cqx->context),
 						    cq->ticks, cq->wallclock_ns);
