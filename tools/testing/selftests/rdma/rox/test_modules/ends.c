@@ -97,7 +97,7 @@ static void end_destroy(void *data)
 		ib_dealloc_pd(end->pd);
 	if (end->gid)
 		rdma_put_gid_attr(end->gid);
-	ib_dma_unmap_single(end->device, end->dma, BUF_SIZE, DMA_BIDIRECTIONAL);
+	ib_dma_unmap_single(end->device, end->dma, end->size, DMA_BIDIRECTIONAL);
 }
 
 static void end_create(struct kunit *test, struct end *end, const char *device,
@@ -119,9 +119,10 @@ static void end_create(struct kunit *test, struct end *end, const char *device,
 
 	end->device = find_device(test, device);
 	end->cqe.done = on_completion;
-	end->buf = kunit_kzalloc(test, BUF_SIZE, GFP_KERNEL);
+	end->size = options.size ?: BUF_SIZE;
+	end->buf = kunit_kzalloc(test, end->size, GFP_KERNEL);
 	KUNIT_ASSERT_NOT_NULL(test, end->buf);
-	end->dma = ib_dma_map_single(end->device, end->buf, BUF_SIZE, DMA_BIDIRECTIONAL);
+	end->dma = ib_dma_map_single(end->device, end->buf, end->size, DMA_BIDIRECTIONAL);
 	KUNIT_ASSERT_EQ(test, 0, kunit_add_action_or_reset(test, end_destroy, end));
 
 	KUNIT_ASSERT_TRUE(test, WAIT_FOR((end->gid = find_ipv4_gid(end->device))));
@@ -221,7 +222,7 @@ struct pair *connect_on(struct kunit *test, const struct data_path *path, struct
 	end_create(test, &pair->a, path->a, options);
 	end_create(test, &pair->b, path->b, options);
 	reconnect(test, pair);
-	get_random_bytes(pair->a.buf, BUF_SIZE);
+	get_random_bytes(pair->a.buf, pair->a.size);
 	return pair;
 }
 
@@ -254,5 +255,5 @@ bool has_raised(struct end *end, enum ib_event_type event)
 void expect_same_data(struct kunit *test, struct pair *pair, u32 len)
 {
 	KUNIT_EXPECT_EQ(test, 0, memcmp(pair->a.buf, pair->b.buf, len));
-	KUNIT_EXPECT_NULL(test, memchr_inv(pair->b.buf + len, 0, BUF_SIZE - len));
+	KUNIT_EXPECT_NULL(test, memchr_inv(pair->b.buf + len, 0, pair->b.size - len));
 }

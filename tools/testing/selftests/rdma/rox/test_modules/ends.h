@@ -24,6 +24,8 @@ struct options {
 	/* Each end has an SRQ, and its receives are posted to that. */
 	bool srq;
 	bool signal_all;
+	/* Of each buffer. Zero stands for BUF_SIZE. */
+	size_t size;
 };
 
 struct end {
@@ -42,6 +44,7 @@ struct end {
 	/* A fast region, if the test has made one. */
 	struct ib_mr *mr;
 	u8 *buf;
+	size_t size;
 	u64 dma;
 	/* Calls of the completion handler, or of @cqe. */
 	atomic_t calls;

@@ -6,19 +6,20 @@
 
 /* The region is made of chunks of its end's buffer, in reverse order. */
 #define CHUNKS 4
-#define CHUNK (BUF_SIZE / CHUNKS)
+#define CHUNK SZ_64K
+#define REGION_SIZE (CHUNKS * CHUNK)
 #define OPEN (IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_READ)
 
 /* End b owns the region, and its peer a uses that. */
 static struct pair *connect_regions(struct kunit *test)
 {
-	struct pair *pair = connect_with(test, (struct options){ IB_QPT_RC, PLAIN_CQ,
-								 .signal_all = true });
+	struct options options = { IB_QPT_RC, PLAIN_CQ, .signal_all = true, .size = REGION_SIZE };
+	struct pair *pair = connect_with(test, options);
 
 	test->priv = pair;
-	pair->a.mr = ib_alloc_mr(pair->a.pd, IB_MR_TYPE_MEM_REG, BUF_SIZE / SZ_4K);
+	pair->a.mr = ib_alloc_mr(pair->a.pd, IB_MR_TYPE_MEM_REG, REGION_SIZE / SZ_4K);
 	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, pair->a.mr);
-	pair->b.mr = ib_alloc_mr(pair->b.pd, IB_MR_TYPE_MEM_REG, BUF_SIZE / SZ_4K);
+	pair->b.mr = ib_alloc_mr(pair->b.pd, IB_MR_TYPE_MEM_REG, REGION_SIZE / SZ_4K);
 	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, pair->b.mr);
 	return pair;
 }
@@ -146,7 +147,7 @@ static void remap_while_valid(struct kunit *test)
 	struct pair *pair = connect_regions(test);
 	struct end *owner = &pair->b, *peer = &pair->a;
 	struct ib_send_wr invalidation = { .opcode = IB_WR_LOCAL_INV };
-	struct ib_sge sge = { .length = BUF_SIZE };
+	struct ib_sge sge = { .length = REGION_SIZE };
 	struct ib_rdma_wr read = { .wr = { .opcode = IB_WR_RDMA_READ, .sg_list = &sge } };
 	struct ib_mr *mr = owner->mr;
 	struct ib_reg_wr reg;
@@ -159,7 +160,7 @@ static void remap_while_valid(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, 0, move(test, IB_WR_RDMA_WRITE, old_iova, mr->rkey, CHUNK));
 	expect_chunks(test, 1, 0);
 
-	get_random_bytes(peer->buf, BUF_SIZE);
+	get_random_bytes(peer->buf, REGION_SIZE);
 	KUNIT_ASSERT_EQ(test, CHUNKS, map(peer, CHUNKS, 0, SZ_4K));
 	register_region(test, peer, IB_ACCESS_REMOTE_READ);
 
@@ -175,7 +176,7 @@ static void remap_while_valid(struct kunit *test)
 	KUNIT_ASSERT_EQ(test, IB_WC_SUCCESS, run(test, owner, &invalidation));
 	KUNIT_ASSERT_EQ(test, IB_WC_SUCCESS, outcome(test, owner));
 	KUNIT_ASSERT_EQ(test, IB_WC_SUCCESS, outcome(test, owner));
-	KUNIT_EXPECT_EQ(test, 0, memcmp(owner->buf, peer->buf, BUF_SIZE));
+	KUNIT_EXPECT_EQ(test, 0, memcmp(owner->buf, peer->buf, REGION_SIZE));
 	KUNIT_EXPECT_EQ(test, IB_WC_REM_ACCESS_ERR, write_region(test, mr));
 }
 
@@ -265,7 +266,7 @@ static void deregister_while_valid(struct kunit *test)
 	KUNIT_ASSERT_EQ(test, 0, ib_dereg_mr(owner->mr));
 	owner->mr = NULL;
 	KUNIT_EXPECT_EQ(test, IB_WC_REM_ACCESS_ERR, move(test, IB_WR_RDMA_WRITE, iova, key, CHUNK));
-	KUNIT_EXPECT_NULL(test, memchr_inv(owner->buf, 0, BUF_SIZE));
+	KUNIT_EXPECT_NULL(test, memchr_inv(owner->buf, 0, REGION_SIZE));
 }
 
 static void limits(struct kunit *test)
