@@ -11,8 +11,43 @@ source "$(dirname "$0")/nvme_lib.sh"
 ROUNDS=$((${ROX_TEST_SOAK:-0} ? 20 : 2))
 BYTES=$((1 << 20))
 
-reads_back() {
-	dd if="$DISK" bs=128k iflag=direct status=none | cmp - "$SCRATCH/data"
+# Adds a line to "passes" for each, until the disk fails. It fails only on wrong data.
+keep_reading() {
+	local size=$BYTES
+	while ((size == BYTES)) &&
+		dd if="$DISK" of="$SCRATCH/read" bs=128k iflag=direct status=none; do
+		size=$(stat -c %s "$SCRATCH/read")
+		cmp -n "$size" "$SCRATCH/read" "$SCRATCH/data" || return
+		echo >>"$SCRATCH/passes"
+	done
+}
+
+# The pass that is under way may have done its reading already.
+reads_on() {
+	: >"$SCRATCH/passes"
+	wait_for has_made_two_passes
+}
+
+has_made_two_passes() {
+	local lines
+	mapfile lines <"$SCRATCH/passes"
+	((${#lines[@]} >= 2))
+}
+
+has_counted() {
+	(($(<"$SYSFS/$DEVICE/ports/1/$1") > 0))
+}
+
+# flap_link SAME_DEVICE
+#
+# The packets go by "lo", so a rule drops them while the link is down. The
+# same-device path needs no link, and goes on.
+flap_link() {
+	local status=0 cut='type filter hook output priority 0; udp dport 4791 drop;'
+	nft "table inet kst { chain cut { $cut }; }" &&
+		ip link set $DEVICE down && wait_for has_counted counters/link_downed || status=1
+	(($1 || status)) || wait_for has_counted hw_counters/tx_drop_stack || status=1
+	ip link set $DEVICE up && nft destroy table inet kst && return $status
 }
 
 disk_is_gone() {
@@ -27,16 +62,14 @@ cycle() {
 		connect --reconnect-delay 1 --keep-alive-tmo 60 --queue-size 16 &&
 		dd if="$SCRATCH/data" of="$DISK" bs=128k oflag=direct status=none || return
 
-	# It ends when the disk has gone.
-	while reads_back; do :; done &
+	keep_reading &
 	reader=$!
-	ip -batch - <<<"link set $DEVICE down"$'\n'"link set $DEVICE up" && wait_for reads_back ||
-		status=1
+	flap_link "$1" && reads_on && kill -0 $reader || status=1
 	if ! { rmmod rdma_rox && wait_for disk_is_gone; }; then
 		status=1
 		kill $reader
 	fi
-	wait $reader
+	wait $reader || status=1
 	withdraw
 	return $status
 }
