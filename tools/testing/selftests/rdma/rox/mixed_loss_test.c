@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mixed RC traffic over a link that loses, duplicates and reorders single packets. */
+#include <pthread.h>
+#include <sched.h>
+
 #include "lib/harness.h"
 #include "lib/operations.h"
 
@@ -97,6 +100,72 @@ TEST_F_TIMEOUT(lossy, only_retries_run_out_at_20_percent, SOAK_TIMEOUT)
 		EXPECT_EQ(done, self->sender->wc.wr_id);
 		EXPECT_EQ(IBV_WC_RETRY_EXC_ERR, self->sender->wc.status);
 		EXPECT_EQ(IBV_QPS_ERR, state_of(self->sender));
+	}
+	EXPECT_GT(repairs(self->a), 0);
+}
+
+struct bystander {
+	pthread_t thread;
+	unsigned int turns;
+};
+
+static void *take_turns(void *arg)
+{
+	struct bystander *bystander = arg;
+
+	while (!usleep(1000))
+		__atomic_add_fetch(&bystander->turns, 1, __ATOMIC_RELAXED);
+	return NULL;
+}
+
+/* Starts one on each CPU that the test may use, and returns how many those are. */
+static int start_bystanders(struct bystander *bystanders)
+{
+	cpu_set_t allowed, one;
+	int count = 0;
+
+	REQUIRE(!sched_getaffinity(0, sizeof(allowed), &allowed));
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+		struct bystander *next = &bystanders[count];
+
+		if (!CPU_ISSET(cpu, &allowed))
+			continue;
+		CPU_ZERO(&one);
+		CPU_SET(cpu, &one);
+		REQUIRE(!pthread_create(&next->thread, NULL, take_turns, next));
+		REQUIRE(!pthread_setaffinity_np(next->thread, sizeof(one), &one));
+		count++;
+	}
+	return count;
+}
+
+/* The whole queue is posted at once, so that the kernel could keep a CPU until it is done. */
+TEST_F_TIMEOUT(lossy, steady_loss_leaves_each_cpu_to_other_tasks, SOAK_TIMEOUT)
+{
+	static struct bystander bystanders[CPU_SETSIZE];
+	const struct host *host = variant->b_sends ? &host_b : &host_a;
+	const int cpus = start_bystanders(bystanders);
+	struct end *sender = self->sender;
+	const __u32 len = DEPTH * LONGEST;
+	struct request reqs[DEPTH];
+
+	ns_enter(host->ns);
+	run_tc("qdisc add dev %s root netem loss 2%%", host->netdev);
+	for (int round = 0; round < rounds(1, 10); round++) {
+		fill_random(sender->buf, len, round);
+		for (int id = 0; id < DEPTH; id++) {
+			request_init(&reqs[id], sender, IBV_WR_RDMA_WRITE, id, 0, len);
+			reqs[id].wr.next = id + 1 < DEPTH ? &reqs[id + 1].wr : NULL;
+		}
+		for (int i = 0; i < cpus; i++)
+			__atomic_store_n(&bystanders[i].turns, 0, __ATOMIC_RELAXED);
+		ASSERT_EQ(0, submit(sender, reqs));
+		for (int id = 0; id < DEPTH; id++)
+			ASSERT_TRUE(succeeds(sender, id));
+		/* One turn may have come before the first packet, and one after the last. */
+		for (int i = 0; i < cpus; i++)
+			ASSERT_GT(__atomic_load_n(&bystanders[i].turns, __ATOMIC_RELAXED), 2);
+		ASSERT_TRUE(same_bytes(sender->buf, sender->peer->buf, len));
 	}
 	EXPECT_GT(repairs(self->a), 0);
 }
