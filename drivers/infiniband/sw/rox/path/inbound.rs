@@ -218,23 +218,23 @@ impl Inbound {
         Self { common }
     }
 
-    fn deliver(&self, bh: &BhDisabled, datagrams: &Datagrams, run: &Run) {
-        let (ends, qpn) = (Ends::of(datagrams), run.first.qpn);
+    fn deliver(&self, bh: &BhDisabled, datagrams: &Datagrams, ends: Ends, run: &Run) {
+        let qpn = run.first.qpn;
         if qpn == Qpn::MULTICAST {
-            return self.deliver_to_group(bh, datagrams, run);
+            return self.deliver_to_group(bh, datagrams, ends, run);
         } else if is_multicast(ends.local) {
-            return self.count_drop(datagrams, Counter::RxDropAddress, run.packets);
+            return self.count_drop(ends, Counter::RxDropAddress, run.packets);
         }
         let arrival = Some(run.arrival(datagrams, ends));
         match find_qp(&self.common, bh, ends, qpn) {
             Some(qp) if is_answer(&run.first) => qp.run_send(bh, arrival),
             Some(qp) => qp.run_receive(bh, arrival),
-            None => self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets),
+            None => self.count_drop(ends, Counter::RxDropUnknownQp, run.packets),
         }
     }
 
-    fn deliver_to_group(&self, bh: &BhDisabled, datagrams: &Datagrams, run: &Run) {
-        let (common, ends) = (&self.common, Ends::of(datagrams));
+    fn deliver_to_group(&self, bh: &BhDisabled, datagrams: &Datagrams, ends: Ends, run: &Run) {
+        let common = &self.common;
         let mut delivered = false;
         for member in common
             .members
@@ -251,12 +251,12 @@ impl Inbound {
             }
         }
         if !delivered {
-            self.count_drop(datagrams, Counter::RxDropUnknownQp, run.packets);
+            self.count_drop(ends, Counter::RxDropUnknownQp, run.packets);
         }
     }
 
-    fn count_drop(&self, datagrams: &Datagrams, reason: Counter, packets: u32) {
-        (self.common.addresses).count_drop(Ends::of(datagrams), reason, packets);
+    fn count_drop(&self, ends: Ends, reason: Counter, packets: u32) {
+        self.common.addresses.count_drop(ends, reason, packets);
     }
 }
 
@@ -264,6 +264,7 @@ impl Receiver for Inbound {
     const PORT: u16 = wire::UDP_PORT;
 
     fn receive(&self, bh: &BhDisabled, datagrams: &Datagrams) {
+        let ends = Ends::of(datagrams);
         let mut checker = Checker {
             datagrams,
             prefix: icrc::Prefix::new(datagrams.ip_header(), datagrams.udp_header()),
@@ -279,10 +280,10 @@ impl Receiver for Inbound {
                     run.packets = run.packets.wrapping_add(1);
                     continue;
                 }
-                self.deliver(bh, datagrams, run);
+                self.deliver(bh, datagrams, ends, run);
             }
             current = checked
-                .inspect_err(|reason| self.count_drop(datagrams, *reason, 1))
+                .inspect_err(|reason| self.count_drop(ends, *reason, 1))
                 .map(|first| Run {
                     first,
                     bytes,
@@ -291,7 +292,7 @@ impl Receiver for Inbound {
                 .ok();
         }
         if let Some(run) = &current {
-            self.deliver(bh, datagrams, run);
+            self.deliver(bh, datagrams, ends, run);
         }
     }
 }
