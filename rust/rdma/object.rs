@@ -57,22 +57,8 @@ impl<C, D> Object<C, D> {
         udata: *mut bindings::ib_udata,
         create: impl FnOnce(Option<&mut Udata<'_>>) -> Result<D>,
     ) -> c_int {
-        from_result(|| {
-            // SAFETY: By the safety requirements. The core destroys a context's objects first.
-            let mut udata = unsafe { Udata::from_raw(udata) };
-            let data = create(udata.as_mut())?;
-            let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
-
-            let this = raw.cast::<Self>();
-            // SAFETY: The fields are within the allocation, and nobody else uses them yet.
-            unsafe {
-                (&raw mut (*this).mappings).write(UnsafeCell::new(mappings));
-                (&raw mut (*this).updating).write(Opaque::new(0));
-                (&raw mut (*this).data).write(data);
-                (&raw mut (*this).ticket).write(None);
-            }
-            Ok(0)
-        })
+        // SAFETY: By the safety requirements.
+        from_result(|| unsafe { Self::fill(raw, udata, None, create) })
     }
 
     /// Is like [`Self::create`], for an object that counts against `quota` while it is live.
@@ -86,14 +72,33 @@ impl<C, D> Object<C, D> {
         udata: *mut bindings::ib_udata,
         create: impl FnOnce(Option<&mut Udata<'_>>) -> Result<D>,
     ) -> c_int {
-        from_result(|| {
-            let ticket = Ticket::take(quota)?;
-            // SAFETY: By the safety requirements.
-            to_result(unsafe { Self::create(raw, udata, create) })?;
-            // SAFETY: The object is live, and only destroying it looks at this field.
-            unsafe { (*raw.cast::<Self>()).ticket = Some(ticket) };
-            Ok(0)
-        })
+        // SAFETY: By the safety requirements.
+        from_result(|| unsafe { Self::fill(raw, udata, Some(Ticket::take(quota)?), create) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::create`].
+    unsafe fn fill(
+        raw: *mut C,
+        udata: *mut bindings::ib_udata,
+        ticket: Option<Ticket>,
+        create: impl FnOnce(Option<&mut Udata<'_>>) -> Result<D>,
+    ) -> Result<c_int> {
+        // SAFETY: By the safety requirements. The core destroys a context's objects first.
+        let mut udata = unsafe { Udata::from_raw(udata) };
+        let data = create(udata.as_mut())?;
+        let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
+
+        let this = raw.cast::<Self>();
+        // SAFETY: The fields are within the allocation, and nobody else uses them yet.
+        unsafe {
+            (&raw mut (*this).mappings).write(UnsafeCell::new(mappings));
+            (&raw mut (*this).updating).write(Opaque::new(0));
+            (&raw mut (*this).data).write(data);
+            (&raw mut (*this).ticket).write(ticket);
+        }
+        Ok(0)
     }
 
     /// Lets `update` change the data, and returns an errno. Calls for one object never overlap.

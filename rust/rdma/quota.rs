@@ -42,8 +42,11 @@ pub(crate) struct Ticket(Arc<Quota>);
 impl Ticket {
     /// Fails with `ENOMEM` if the quota is used up.
     pub(crate) fn take(quota: &Arc<Quota>) -> Result<Self> {
-        let fits = quota.charge(1);
-        Some(Self(quota.clone())).filter(|_| fits).ok_or(ENOMEM)
+        if !quota.charge(1) {
+            quota.refund(1);
+            return Err(ENOMEM);
+        }
+        Ok(Self(quota.clone()))
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct KernelPart {
 }
 
 /// What a CQ needs to know of a completion, besides its contents.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Occasion {
     pub(crate) solicited: bool,
     /// Its cause has completed another request on this CQ, so the clock need not be read again.
