@@ -7,11 +7,13 @@ driver := drivers/infiniband/sw/rox
 helpers := rust/rdma/helpers/helpers
 rdma_bindings := rust/rdma/bindings_generated.rs
 abi_bindings := $(driver)/abi_generated.rs
+trace_bindings := $(driver)/trace_generated.rs
 
 obj-m += rdma_rox.o
-rdma_rox-y := $(driver)/rox.o rust/roce/lib.o rust/rdma/lib.o $(helpers).o
+rdma_rox-y := $(driver)/rox.o $(driver)/tracepoints.o \
+	rust/roce/lib.o rust/rdma/lib.o $(helpers).o
 
-targets += $(rdma_bindings) $(abi_bindings)
+targets += $(rdma_bindings) $(abi_bindings) $(trace_bindings)
 clean-files += libroce.rmeta librdma.rmeta
 
 # "make clean" reads this file too, without the kernel's configuration.
@@ -52,6 +54,8 @@ endif
 # Only Rust calls the helpers, so they have no prototypes.
 CFLAGS_REMOVE_$(helpers).o := -Wmissing-prototypes -Wmissing-declarations
 
+CFLAGS_$(driver)/tracepoints.o += -I$(src)/$(driver)
+
 library = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta
 
 RUSTFLAGS_rust/roce/lib.o += $(call library,roce)
@@ -62,7 +66,9 @@ $(obj)/rust/rdma/lib.o: export RDMA_BINDINGS := $(abspath $(obj)/$(rdma_bindings
 $(obj)/rust/rdma/lib.o: $(obj)/$(rdma_bindings)
 
 $(obj)/$(driver)/rox.o: export ROX_ABI_BINDINGS := $(abspath $(obj)/$(abi_bindings))
-$(obj)/$(driver)/rox.o: $(obj)/$(abi_bindings) $(obj)/rust/roce/lib.o $(obj)/rust/rdma/lib.o
+$(obj)/$(driver)/rox.o: export ROX_TRACE_BINDINGS := $(abspath $(obj)/$(trace_bindings))
+$(obj)/$(driver)/rox.o: $(obj)/$(abi_bindings) $(obj)/$(trace_bindings)
+$(obj)/$(driver)/rox.o: $(obj)/rust/roce/lib.o $(obj)/rust/rdma/lib.o
 
 # The bindings, whose layouts depend on the kernel's configuration
 
@@ -96,6 +102,10 @@ $(obj)/$(abi_bindings): private bindgen_flags = \
 	--blocklist-type rox_send_args \
 	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
 $(obj)/$(abi_bindings): $(src)/include/uapi/rdma/rox-abi.h FORCE
+	$(call if_changed_dep,bindgen)
+
+$(obj)/$(trace_bindings): private bindgen_flags = --allowlist-function 'rust_do_trace_rox_.*'
+$(obj)/$(trace_bindings): $(src)/$(driver)/tracepoints.h FORCE
 	$(call if_changed_dep,bindgen)
 
 endif

@@ -11,7 +11,8 @@ use crate::{
         self,
         Driver, //
     },
-    object::Object, //
+    object::Object,
+    privilege::Caller, //
 };
 use kernel::prelude::*;
 
@@ -39,7 +40,7 @@ pub trait Counters<T>: Sized + Send + Sync {
     fn create(device: &T) -> Result<Self>;
 
     /// Samples one item of a read. Which numbers name an item is up to the driver.
-    fn read(&self, item: u64, options: ReadOptions) -> Sample;
+    fn read(&self, item: u64, options: ReadOptions, caller: &Caller<'_>) -> Sample;
 }
 
 type Raw<T> = Object<bindings::ib_counters, <T as Driver>::Counters>;
@@ -86,10 +87,12 @@ unsafe extern "C" fn destroy<T: Driver>(counters: *mut bindings::ib_counters) ->
 unsafe extern "C" fn read<T: Driver>(
     counters: *mut bindings::ib_counters,
     attr: *mut bindings::ib_counters_read_attr,
-    _attrs: *mut bindings::uverbs_attr_bundle,
+    attrs: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     // SAFETY: The core keeps the object live, and the request valid, during the call.
     let (counters, attr) = unsafe { (Raw::<T>::data(counters), &*attr) };
+    // SAFETY: Finding the object gave this system call its context.
+    let caller = unsafe { Caller::new(bindings::udata_to_ucontext(bindings::bundle_udata(attrs))) };
     let options = ReadOptions {
         timestamps: !attr.timestamps.is_null(),
         prefer_cached: attr.flags & bindings::IB_UVERBS_READ_COUNTERS_PREFER_CACHED != 0,
@@ -102,7 +105,7 @@ unsafe extern "C" fn read<T: Driver>(
             // SAFETY: Each array that is present has `ncounters` entries.
             unsafe { attr.items.add(index).read_unaligned() }
         };
-        let sample = counters.read(item, options);
+        let sample = counters.read(item, options, &caller);
         // SAFETY: As above, and the core leaves both output arrays to us during the call.
         unsafe {
             attr.counters_buff.add(index).write(sample.value);

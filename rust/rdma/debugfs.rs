@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Numbers in debugfs.
+//! Numbers and texts in debugfs.
 //!
 //! The files of `kernel::debugfs` have no owner, so closing one after its module was unloaded reads
-//! freed memory. These can stay open across that. As is usual, all works on without debugfs.
+//! freed memory. A number's can stay open across that, and a text's keeps the module loaded. As is
+//! usual, all works on without debugfs.
 
 use crate::bindings;
 use kernel::{
     error::from_result,
     prelude::*,
+    seq_file::SeqFile,
     sync::Arc, //
 };
 
@@ -55,11 +57,16 @@ impl Drop for Dir {
     }
 }
 
-/// What a file shows.
+/// What a file shows: a number, or if it has [`Value::show`], a text.
 #[vtable]
 pub trait Value: Send + Sync + 'static {
     /// Returns the number.
-    fn get(&self) -> u64;
+    fn get(&self) -> u64 {
+        0
+    }
+
+    /// Prints the text. Opening such a file takes `CAP_NET_ADMIN`.
+    fn show(&self, _file: &SeqFile) {}
 
     /// Takes what was written to the file.
     fn set(&self, _text: &[u8]) -> Result {
@@ -73,7 +80,7 @@ struct Callbacks<V> {
     value: V,
 }
 
-/// A file with one number. Dropping it may sleep.
+/// A file with one [`Value`]. Dropping it may sleep.
 ///
 /// # Invariants
 ///
@@ -95,6 +102,7 @@ impl<V: Value> File<V> {
     pub fn new(name: &CStr, parent: &Arc<Dir>, value: V) -> Result<Self> {
         let raw = bindings::rdma_debugfs_value {
             get: Some(Self::get),
+            show: V::HAS_SHOW.then_some(Self::show),
             set: Some(Self::set),
         };
         let callbacks = Arc::new(Callbacks { raw, value }, GFP_KERNEL)?;
@@ -117,6 +125,19 @@ impl<V: Value> File<V> {
     unsafe extern "C" fn get(raw: *const bindings::rdma_debugfs_value) -> u64 {
         // SAFETY: By the safety requirements.
         unsafe { &*raw.cast::<Callbacks<V>>() }.value.get()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must begin a valid `Callbacks<V>`, and `file` must be the caller's to print to.
+    unsafe extern "C" fn show(
+        raw: *const bindings::rdma_debugfs_value,
+        file: *mut bindings::seq_file,
+    ) {
+        // SAFETY: By the safety requirements.
+        let (callbacks, file) =
+            unsafe { (&*raw.cast::<Callbacks<V>>(), SeqFile::from_raw(file.cast())) };
+        callbacks.value.show(file);
     }
 
     /// # Safety

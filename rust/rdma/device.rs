@@ -110,6 +110,17 @@ pub(crate) unsafe fn base(device: *mut bindings::ib_device) -> *mut kernel::bind
     unsafe { &raw mut (*device).__bindgen_anon_1 }.cast()
 }
 
+/// An asynchronous event of a device.
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// The device has failed.
+    Fatal,
+    /// The port with this number has lost its link.
+    PortDown(u32),
+    /// It has a link again.
+    PortActive(u32),
+}
+
 /// A device that was registered. Others can remove it at any time; dropping this does not.
 ///
 /// # Invariants
@@ -204,6 +215,23 @@ impl Device {
         registered
     }
 
+    /// Returns the number by which netlink knows the device.
+    pub fn index(&self) -> u32 {
+        // SAFETY: The memory is valid by the type invariant, and this is set before registration.
+        unsafe { (*self.0).index }
+    }
+
+    /// Reports an event to the device's users, in any context, unless it has been removed.
+    pub fn raise(&self, event: Event) {
+        let (event, port) = match event {
+            Event::Fatal => (bindings::IB_EVENT_DEVICE_FATAL, 0),
+            Event::PortDown(port) => (bindings::IB_EVENT_PORT_ERR, port),
+            Event::PortActive(port) => (bindings::IB_EVENT_PORT_ACTIVE, port),
+        };
+        // SAFETY: The memory is valid by the type invariant, and the helper checks the port.
+        unsafe { bindings::dispatch_device_event(self.0, event, port) };
+    }
+
     /// Removes the device, or waits until whoever began to has finished. May sleep.
     pub fn remove(self) {
         // SAFETY: The memory is valid by the type invariant, and removal is fenced.
@@ -243,10 +271,14 @@ unsafe fn describe<T: Driver>(raw: *mut bindings::ib_device, ports: u32) {
 /// Must be called by the core, as installed.
 unsafe extern "C" fn enable<T: Driver>(device: *mut bindings::ib_device) -> c_int {
     // SAFETY: The device is registered, and the core holds the lock that renaming takes.
-    let (device, name) = unsafe { (data::<T>(device), (*device).name) };
+    let (data, name) = unsafe { (data::<T>(device), (*device).name) };
+    // SAFETY: As above. Removal drops the data, whatever references it holds.
+    unsafe { kernel::bindings::get_device(base(device)) };
+    // INVARIANT: The reference was just taken.
+    let registered = Device(device);
     from_result(|| {
         let name = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
-        device.enable(name).map(|()| 0)
+        data.enable(name, registered).map(|()| 0)
     })
 }
 

@@ -46,7 +46,7 @@ use kernel::{
 };
 
 #[inline]
-fn in6_addr(address: Ipv6Addr) -> bindings::in6_addr {
+pub(crate) fn in6_addr(address: Ipv6Addr) -> bindings::in6_addr {
     let mut raw = bindings::in6_addr::default();
     raw.in6_u.u6_addr8 = address.octets();
     raw

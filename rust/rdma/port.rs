@@ -128,7 +128,7 @@ pub trait Ports {
 
     /// Is called when the device has its name, before it has users, and again if it moves to
     /// another namespace. An error removes the device.
-    fn enable(&self, name: &CStr) -> Result;
+    fn enable(&self, name: &CStr, registered: device::Device) -> Result;
 
     /// Is called when a port gains an address, possibly under the RTNL.
     fn add_gid(&self, entry: &GidEntry) -> Result<Self::Gid>;
@@ -138,6 +138,9 @@ pub trait Ports {
 
     /// Is called under the RTNL whenever the state of a port's link may have changed.
     fn link_changed(&self, port: u32, link: LinkState);
+
+    /// Returns whether the port is to be shown as down, whatever its netdev says.
+    fn is_held_down(&self, port: u32) -> bool;
 
     /// Reads the counters that every RDMA port has.
     fn port_totals(&self, port: u32) -> Totals;
@@ -171,19 +174,19 @@ unsafe extern "C" fn query<T: Driver>(
     // SAFETY: The core leaves the zeroed structure to us during the call.
     let attr = unsafe { &mut *attr };
     attr.max_mtu = bindings::IB_MTU_4096;
-    // SAFETY: The core asks only about a device that is registered or being registered.
-    attr.gid_tbl_len = unsafe { device::data::<T>(device) }.gid_table_size().into();
+    // SAFETY: The core queries a port only while the device has its data.
+    let data = unsafe { device::data::<T>(device) };
+    attr.gid_tbl_len = data.gid_table_size().into();
     attr.pkey_tbl_len = 1;
     attr.max_vl_num = 1;
     attr.max_msg_sz = T::MAX_MESSAGE_SIZE;
     attr.port_cap_flags = bindings::IB_PORT_CM_SUP;
     attr.set_ip_gids(1);
-    // SAFETY: The core queries a port only while the device has its data.
-    let totals = unsafe { device::data::<T>(device) }.port_totals(port);
+    let totals = data.port_totals(port);
     attr.bad_pkey_cntr = totals.bad_pkeys.try_into().unwrap_or(u32::MAX);
     attr.qkey_viol_cntr = totals.bad_qkeys.try_into().unwrap_or(u32::MAX);
     // SAFETY: The device is valid during the call.
-    unsafe { bindings::query_netdev_port(device, port, attr) }
+    unsafe { bindings::query_netdev_port(device, port, data.is_held_down(port), attr) }
 }
 
 /// # Safety
@@ -267,22 +270,11 @@ unsafe extern "C" fn del_gid<T: Driver>(
     0
 }
 
-/// # Safety
-///
-/// Must be called by the core, as installed.
-unsafe extern "C" fn alloc_stats<T: Driver>(
+extern "C" fn alloc_stats<T: Driver>(
     _device: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The names are static, and `CounterName` is transparent.
-    unsafe {
-        bindings::rdma_alloc_hw_stats_struct(
-            T::PORT_COUNTERS.as_ptr().cast(),
-            T::PORT_COUNTERS.len() as c_int,
-            // Summing a software counter is cheap, so there is no call for a cache.
-            0,
-        )
-    }
+    new_stats::<T>()
 }
 
 /// # Safety
@@ -296,12 +288,35 @@ unsafe extern "C" fn read_stats<T: Driver>(
 ) -> c_int {
     // SAFETY: The files and netlink commands that lead here go before the device's data.
     let device = unsafe { device::data::<T>(device) };
-    // SAFETY: `stats` is valid during the call.
+    // SAFETY: `stats` comes from `alloc_stats`, and the core holds its lock.
+    unsafe { fill_stats::<T>(stats, |index| device.port_counter(port, index)) };
+    T::PORT_COUNTERS.len() as c_int
+}
+
+/// Makes room for a value of each of a port's counters, or returns null. May sleep.
+pub(crate) fn new_stats<T: Ports>() -> *mut bindings::rdma_hw_stats {
+    // SAFETY: The names are static, and `CounterName` is transparent.
+    unsafe {
+        bindings::rdma_alloc_hw_stats_struct(
+            T::PORT_COUNTERS.as_ptr().cast(),
+            T::PORT_COUNTERS.len() as c_int,
+            // Summing a software counter is cheap, so there is no call for a cache.
+            0,
+        )
+    }
+}
+
+/// # Safety
+///
+/// `stats` must come from [`new_stats`] for `T`, and nobody else may write to it during the call.
+pub(crate) unsafe fn fill_stats<T: Ports>(
+    stats: *mut bindings::rdma_hw_stats,
+    read: impl Fn(usize) -> u64,
+) {
+    // SAFETY: By the safety requirements.
     let values = unsafe { &raw mut (*stats).value }.cast::<u64>();
     for index in 0..T::PORT_COUNTERS.len() {
-        let value = device.port_counter(port, index);
-        // SAFETY: `alloc_stats` made room for this many values, and the core holds their lock.
-        unsafe { values.add(index).write(value) };
+        // SAFETY: `new_stats` made room for this many values.
+        unsafe { values.add(index).write_volatile(read(index)) };
     }
-    T::PORT_COUNTERS.len() as c_int
 }

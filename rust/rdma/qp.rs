@@ -17,6 +17,7 @@ use crate::{
         self,
         Driver, //
     },
+    net::in6_addr,
     object::Object,
     pd, srq,
     udata::{
@@ -36,6 +37,7 @@ use crate::{
         SendList, //
     },
 };
+use core::net::Ipv6Addr;
 use kernel::{
     error::from_result,
     prelude::*,
@@ -155,6 +157,9 @@ pub trait QueuePair<T: Driver>: Sized + Send + Sync {
     /// Returns its attributes.
     fn query(&self) -> Attributes;
 
+    /// Returns its own address and its peer's, if it is connected.
+    fn addresses(&self) -> Option<(Ipv6Addr, Ipv6Addr)>;
+
     /// Joins a multicast group. The core may ask again for the same one, and then leaves as often.
     fn attach(&self, gid: [u8; 16]) -> Result;
 
@@ -186,12 +191,23 @@ struct Data<D> {
 
 type Raw<T> = Object<bindings::ib_qp, Data<<T as Driver>::Qp>>;
 
+/// Returns the driver's data for a QP.
+///
+/// # Safety
+///
+/// `qp` must be of a device of `T`, and live during `'a`.
+pub(crate) unsafe fn driver<'a, T: Driver>(qp: *mut bindings::ib_qp) -> &'a T::Qp {
+    // SAFETY: By the safety requirements.
+    &unsafe { Raw::<T>::data(qp) }.driver
+}
+
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Raw::<T>::SIZE;
     ops.create_qp = Some(create::<T>);
     ops.destroy_qp = Some(destroy::<T>);
     ops.modify_qp = Some(modify::<T>);
     ops.query_qp = Some(query::<T>);
+    ops.fill_res_qp_entry = Some(describe::<T>);
     ops.attach_mcast = Some(attach::<T>);
     ops.detach_mcast = Some(detach::<T>);
     ops.post_send = Some(post_send::<T>);
@@ -364,6 +380,21 @@ unsafe extern "C" fn query<T: Driver>(
         attr.write(attributes);
     }
     0
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn describe<T: Driver>(
+    message: *mut bindings::sk_buff,
+    qp: *mut bindings::ib_qp,
+) -> c_int {
+    // SAFETY: The core keeps the QP live during the call.
+    let Some((local, peer)) = unsafe { driver::<T>(qp) }.addresses() else {
+        return 0;
+    };
+    // SAFETY: The core leaves the message to us during the call.
+    unsafe { bindings::put_qp_addresses(message, in6_addr(local), in6_addr(peer)) }
 }
 
 /// # Safety

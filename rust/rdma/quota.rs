@@ -37,11 +37,11 @@ impl Quota {
 }
 
 /// One unit of a quota, until this is dropped.
-pub(crate) struct Ticket(Arc<Quota>);
+pub struct Ticket(Arc<Quota>);
 
 impl Ticket {
     /// Fails with `ENOMEM` if the quota is used up.
-    pub(crate) fn take(quota: &Arc<Quota>) -> Result<Self> {
+    pub fn take(quota: &Arc<Quota>) -> Result<Self> {
         if !quota.charge(1) {
             quota.refund(1);
             return Err(ENOMEM);

@@ -9,3 +9,9 @@ pub fn u32() -> u32 {
     // SAFETY: Has no preconditions.
     unsafe { bindings::get_random_u32() }
 }
+
+/// Returns the number at `position` in the sequence that `seed` decides.
+pub fn seeded(seed: u64, position: u64) -> u64 {
+    // SAFETY: Has no preconditions.
+    unsafe { bindings::seeded_random(seed, position) }
+}

@@ -153,6 +153,19 @@ impl<T: Send + Sync> Table<T> {
             _table: PhantomData,
         })
     }
+
+    /// Yields the values in the order of their numbers. Others can come and go meanwhile.
+    pub fn values(&self) -> impl Iterator<Item = Hold<'_, T>> {
+        let mut next = 0;
+        core::iter::from_fn(move || {
+            // SAFETY: `nodes` is initialised by the type invariant.
+            let found = unsafe { bindings::table_find(self.nodes.get(), &mut next) };
+            let number = next as u32;
+            next += 1;
+            found.then_some(number)
+        })
+        .filter_map(|number| self.get(number))
+    }
 }
 
 impl<T> Table<T> {

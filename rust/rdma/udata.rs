@@ -10,6 +10,7 @@
 use crate::{
     bindings,
     mmap,
+    privilege::Creator,
     shared::SharedMemory, //
 };
 use core::marker::PhantomData;
@@ -100,6 +101,12 @@ impl Udata<'_> {
         to_result(unsafe {
             bindings::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len())
         })
+    }
+
+    /// Returns who is making the call.
+    pub fn creator(&self) -> Creator {
+        // SAFETY: `raw` is valid by the type invariant.
+        Creator::current(unsafe { bindings::udata_to_ucontext(self.raw) })
     }
 
     /// Lets the process map `memory` while the object exists, and returns the offset for that.

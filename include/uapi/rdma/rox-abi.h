@@ -394,11 +394,15 @@ struct rox_cqe {
  */
 #define ROX_ITEM_SCOPE_SHIFT 56
 #define ROX_ITEM_OBJECT_SHIFT 16
+#define ROX_OBJECT_PORT_SHIFT 24
 
 enum rox_counter_scope {
 	/* The object is the port's number less one. */
 	ROX_SCOPE_PORT = 0,
-	/* The object is the QP's number. No counter has this scope yet. */
+	/*
+	 * The object is the QP's number. Each port has a QP 1, and for that the
+	 * port's number less one is above it.
+	 */
 	ROX_SCOPE_QP = 1,
 };
 
@@ -407,6 +411,7 @@ enum rox_counter_unit {
 	ROX_UNIT_BYTES = 1,
 	ROX_UNIT_MESSAGES = 2,
 	ROX_UNIT_EVENTS = 3,
+	ROX_UNIT_NANOSECONDS = 4,
 };
 
 /* Each one's name is its identifier in lower case, without the prefix. */
@@ -459,7 +464,36 @@ enum rox_counter {
 	ROX_COUNTER_RX_DROP_INVALID_REQUEST = 45,
 	ROX_COUNTER_PAGE_FAULTS = 46,
 	ROX_COUNTER_ROCE_ADP_RETRANS = 47,
+	ROX_COUNTER_TX_NAK_SEQUENCE = 48,
+	ROX_COUNTER_TX_NAK_RNR = 49,
+	ROX_COUNTER_TX_NAK_INVALID_REQUEST = 50,
+	ROX_COUNTER_TX_NAK_REMOTE_ACCESS = 51,
+	ROX_COUNTER_TX_NAK_REMOTE_OPERATION = 52,
+	ROX_COUNTER_RX_NAK_SEQUENCE = 53,
+	ROX_COUNTER_RX_NAK_RNR = 54,
+	ROX_COUNTER_RX_NAK_INVALID_REQUEST = 55,
+	ROX_COUNTER_RX_NAK_REMOTE_ACCESS = 56,
+	ROX_COUNTER_RX_NAK_REMOTE_OPERATION = 57,
+	ROX_COUNTER_TX_DROP_FAULT = 58,
+	ROX_COUNTER_RX_DROP_FAULT = 59,
+	ROX_COUNTER_FAULT_DUPLICATED_PKTS = 60,
+	ROX_COUNTER_FAULT_DELAYED_PKTS = 61,
+	ROX_COUNTER_FAULT_CORRUPTED_PKTS = 62,
+	ROX_COUNTER_FAULT_EVENTS = 63,
 };
+
+/*
+ * The counters of a QP's histogram of latencies. Bucket i has the requests that
+ * took less than (4 + i % 4) << (6 + i / 4) nanoseconds and are in no earlier
+ * one. The last has all the rest.
+ */
+enum rox_latency_counter {
+	ROX_LATENCY_REQUESTS = 0xfe,
+	ROX_LATENCY_SUM_NS = 0xff,
+	ROX_LATENCY_FIRST_BUCKET = 0x100,
+};
+
+#define ROX_LATENCY_BUCKETS 96
 
 /**
  * struct rox_counter_desc - An entry of a context's table of counters
@@ -467,7 +501,7 @@ enum rox_counter {
  * @scope: enum rox_counter_scope
  * @unit: enum rox_counter_unit
  * @reserved: Zero
- * @name: As in sysfs, with a NUL after it
+ * @name: For a port as in sysfs, with a NUL after it
  */
 struct rox_counter_desc {
 	__u16 counter;

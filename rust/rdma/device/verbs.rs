@@ -4,7 +4,7 @@
 
 use super::data;
 use crate::{
-    ah, bindings, context, counters, cq, mr, pd, port, qp, srq,
+    ah, bindings, context, counters, cq, mr, pd, port, qp, srq, statistic,
     udata::{
         self,
         Udata, //
@@ -76,6 +76,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     type Mr: mr::MemoryRegion<Self>;
     /// The data for a counters object.
     type Counters: counters::Counters<Self>;
+    /// The data for a counter of `rdma statistic qp`.
+    type Statistic: statistic::Statistic<Self>;
 
     /// The driver's own `enum rdma_driver_id`.
     const ID: u32;
@@ -110,6 +112,7 @@ pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
     ah::install::<T>(&mut ops);
     mr::install::<T>(&mut ops);
     counters::install::<T>(&mut ops);
+    statistic::install::<T>(&mut ops);
     Ok(ops)
 }
 

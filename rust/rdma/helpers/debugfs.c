@@ -2,11 +2,14 @@
 
 #include <linux/debugfs.h>
 #include <linux/err.h>
+#include <linux/seq_file.h>
 #include <linux/string.h>
 
 /* The start of a file's data. */
 struct rdma_debugfs_value {
 	u64 (*get)(const struct rdma_debugfs_value *value);
+	void (*show)(const struct rdma_debugfs_value *value,
+		     struct seq_file *seq);
 	int (*set)(const struct rdma_debugfs_value *value, const u8 *text,
 		   size_t len);
 };
@@ -25,14 +28,19 @@ static ssize_t value_read(struct file *file, char __user *buf, size_t count,
 static ssize_t value_write(struct file *file, const char __user *buf,
 			   size_t count, loff_t *pos)
 {
-	const struct rdma_debugfs_value *value = file->private_data;
-	u8 text[64];
+	const struct rdma_debugfs_value *value = file_inode(file)->i_private;
+	u8 *text;
+	int err;
 
-	if (count > sizeof(text))
+	if (count > SZ_4K)
 		return -EINVAL;
-	if (copy_from_user(text, buf, count))
-		return -EFAULT;
-	return value->set(value, text, count) ?: count;
+	text = memdup_user(buf, count);
+	if (IS_ERR(text))
+		return PTR_ERR(text);
+
+	err = value->set(value, text, count);
+	kfree(text);
+	return err ?: count;
 }
 
 /* Nothing calls these once the file is removed, even while it is open. */
@@ -42,10 +50,36 @@ static const struct debugfs_short_fops value_fops = {
 	.llseek = default_llseek,
 };
 
+static int text_show(struct seq_file *seq, void *unused)
+{
+	const struct rdma_debugfs_value *value = seq->private;
+
+	value->show(value, seq);
+	return 0;
+}
+
+static int text_open(struct inode *inode, struct file *file)
+{
+	if (!capable(CAP_NET_ADMIN))
+		return -EPERM;
+	return single_open(file, text_show, inode->i_private);
+}
+
+static const struct file_operations text_fops = {
+	.owner = THIS_MODULE,
+	.open = text_open,
+	.read = seq_read,
+	.write = value_write,
+	.llseek = seq_lseek,
+	.release = single_release,
+};
+
 struct dentry *rdma_helper_debugfs_create_value(const char *name, umode_t mode,
 						struct dentry *parent,
 						struct rdma_debugfs_value *value)
 {
+	if (value->show)
+		return debugfs_create_file(name, 0600, parent, value, &text_fops);
 	return debugfs_create_file(name, mode, parent, value, &value_fops);
 }
 

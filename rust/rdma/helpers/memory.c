@@ -4,6 +4,7 @@
 #include <linux/mm.h>
 #include <linux/percpu.h>
 #include <linux/random.h>
+#include <linux/siphash.h>
 #include <linux/string.h>
 #include <linux/vmalloc.h>
 
@@ -29,7 +30,8 @@ void *rdma_helper_vzalloc_account(size_t size)
 
 u64 __percpu *rdma_helper_percpu_counters_alloc(size_t count)
 {
-	return __alloc_percpu(array_size(count, sizeof(u64)), SMP_CACHE_BYTES);
+	return __alloc_percpu_gfp(array_size(count, sizeof(u64)),
+				  SMP_CACHE_BYTES, GFP_KERNEL_ACCOUNT);
 }
 
 void rdma_helper_percpu_counter_add(u64 __percpu *counters, size_t index,
@@ -46,4 +48,11 @@ u64 rdma_helper_percpu_counter_sum(u64 __percpu *counters, size_t index)
 	for_each_possible_cpu(cpu)
 		sum += READ_ONCE(per_cpu_ptr(counters, cpu)[index]);
 	return sum;
+}
+
+u64 rdma_helper_seeded_random(u64 seed, u64 position)
+{
+	const siphash_key_t key = { { seed } };
+
+	return siphash_1u64(position, &key);
 }

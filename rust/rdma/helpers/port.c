@@ -46,7 +46,7 @@ static bool netdev_has_speed(struct net_device *ndev)
 }
 
 int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
-				  struct ib_port_attr *attr)
+				  bool held_down, struct ib_port_attr *attr)
 {
 	struct net_device *ndev = ib_device_get_netdev(device, port);
 	int err = 0;
@@ -54,7 +54,7 @@ int rdma_helper_query_netdev_port(struct ib_device *device, u32 port,
 	if (!ndev)
 		return -ENODEV;
 
-	attr->state = ib_get_curr_port_state(ndev);
+	attr->state = held_down ? IB_PORT_DOWN : ib_get_curr_port_state(ndev);
 	if (attr->state == IB_PORT_ACTIVE)
 		attr->phys_state = IB_PORT_PHYS_STATE_LINK_UP;
 	else if (netif_running(ndev))

@@ -69,6 +69,12 @@ struct rdma_table_node *rdma_helper_table_hold(struct xarray *xa, u32 id)
 	return NULL;
 }
 
+/* Moves @id up to the next one that is in use, if there is one. */
+bool rdma_helper_table_find(struct xarray *xa, unsigned long *id)
+{
+	return xa_find(xa, id, U32_MAX, XA_PRESENT);
+}
+
 bool rdma_helper_table_release(struct rdma_table_node *node)
 {
 	return refcount_dec_and_test(&node->holders);

@@ -258,3 +258,18 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 		err = ip_local_out(sock_net(sk), sk, skb);
 	return err > 0 ? net_xmit_errno(err) : err;
 }
+
+/* Makes the skb one datagram of @len bytes that needs nothing of its route. */
+int rdma_helper_udp_flow_detach(struct sk_buff *skb, u16 len)
+{
+	unsigned int udp_len = sizeof(struct udphdr) + len;
+
+	skb_dst_drop(skb);
+	udp_hdr(skb)->len = htons(udp_len);
+	return pskb_trim(skb, udp_len);
+}
+
+u64 rdma_helper_udp_flow_net_cookie(const struct rdma_udp_flow *flow)
+{
+	return sock_net(flow->sock->sk)->net_cookie;
+}

@@ -6,7 +6,10 @@ use super::{
     datagrams::UDP_HEADER,
     in6_addr,
     Charge,
-    Interface, //
+    Datagrams,
+    Interface,
+    InterfaceIndex,
+    NamespaceId, //
 };
 use crate::{
     bh::BhDisabled,
@@ -268,6 +271,20 @@ impl<'a> Batch<'a> {
         let payer = this.charge.as_raw();
         // SAFETY: The helper takes the skb, and trims it to bytes that are written.
         to_result(unsafe { bindings::udp_flow_send(&this.flow, this.skb, len, size, payer) })
+    }
+
+    /// Makes all the bytes one datagram, as if that had come in by the flow's own interface.
+    ///
+    /// The stack never sees it, and its IP header has no length or checksum.
+    pub fn loop_back(self) -> Result<Datagrams> {
+        // SAFETY: The skb is ours, and the helper trims it to the bytes that are written.
+        to_result(unsafe { bindings::udp_flow_detach(self.skb, self.len as u16) })?;
+        let this = ManuallyDrop::new(self);
+        // SAFETY: The flow's sockets are open by the type invariant.
+        let namespace = NamespaceId(unsafe { bindings::udp_flow_net_cookie(&this.flow) });
+        let interface = InterfaceIndex(this.flow.ifindex);
+        // SAFETY: This gives up the skb, whose data begins at the UDP header in its linear part.
+        Ok(unsafe { Datagrams::from_received(this.skb, namespace, interface) })
     }
 }
 

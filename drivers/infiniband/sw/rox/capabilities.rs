@@ -31,6 +31,7 @@ impl rdma::device::Driver for Rox {
     type Srq = SrqHandle;
     type Mr = memory::Mr;
     type Counters = telemetry::Items;
+    type Statistic = telemetry::BoundHandle;
 
     const ID: u32 = abi::ROX_DRIVER_ID;
     const ABI_VERSION: u32 = abi::ROX_ABI_VERSION;

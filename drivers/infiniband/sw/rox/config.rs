@@ -4,6 +4,8 @@
 
 pub(crate) mod configfs;
 pub(crate) mod debugfs;
+mod fault_syntax;
+mod faults;
 mod parse;
 
 use crate::telemetry::ClockSettings;

@@ -8,8 +8,7 @@ use crate::{
         Device,
         Rox, //
     },
-    ring::share,
-    telemetry, //
+    ring::share, //
 };
 use kernel::{
     prelude::*,
@@ -28,15 +27,15 @@ pub(crate) struct Context(Arc<Device>);
 
 impl rdma::context::Context<Rox> for Context {
     fn create(rox: &Rox, udata: &mut Udata<'_>) -> Result<Self> {
-        let device = &rox.device;
+        let (device, catalogue) = (&rox.device, &rox.device.common.catalogue);
         let clock_page = device.clock_page.open(device.clock)?;
         let context = Self(device.clone());
 
         let response = abi::rox_alloc_ucontext_resp {
             clock: share(udata, &clock_page, Protection::ReadOnly)?,
-            counters: share(udata, &device.common.counter_table, Protection::ReadOnly)?,
+            counters: share(udata, &catalogue.memory, Protection::ReadOnly)?,
             raw_offset_ns: time::namespace_offset_ns(udata) as u64,
-            counter_count: telemetry::COUNTERS as u32,
+            counter_count: catalogue.entries,
             counter_desc_size: size_of::<abi::rox_counter_desc>() as u32,
             qp_caps: device.qp_caps,
             ..Default::default()

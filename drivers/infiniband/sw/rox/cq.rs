@@ -17,6 +17,7 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
+        lock::spinlock::SpinLockIrqGuard,
         Arc,
         SpinLockIrq, //
     },
@@ -95,6 +96,24 @@ fn slot(index: u32, capacity: u32) -> usize {
 }
 
 impl Cq {
+    /// Makes the CQ take no more, and tells its user the first time.
+    #[cold]
+    pub(crate) fn overrun(&self) {
+        self.overrun_locked(self.state.lock());
+    }
+
+    #[cold]
+    fn overrun_locked(&self, mut state: SpinLockIrqGuard<'_, State>) -> Overrun {
+        if !core::mem::replace(&mut state.overrun, true) {
+            if let Store::User(ring) = &state.store {
+                ring.set_flags(abi::ROX_RING_OVERRUN);
+            }
+            drop(state);
+            self.notifier.overrun();
+        }
+        Overrun
+    }
+
     /// Adds a completion.
     pub(crate) fn push(
         &self,
@@ -104,18 +123,9 @@ impl Cq {
     ) -> Result<(), Overrun> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        if state.overrun {
-            return Err(Overrun);
-        }
         let index = state.producer;
-        if index.wrapping_sub(state.consumer()) >= state.capacity {
-            state.overrun = true;
-            if let Store::User(ring) = &state.store {
-                ring.set_flags(abi::ROX_RING_OVERRUN);
-            }
-            drop(guard);
-            self.notifier.overrun();
-            return Err(Overrun);
+        if state.overrun || index.wrapping_sub(state.consumer()) >= state.capacity {
+            return Err(self.overrun_locked(guard));
         }
 
         // Under the lock, so that the stamps are in the order of the entries.

@@ -13,6 +13,7 @@ use crate::{
         Common,
         Driver, //
     },
+    inject::Injector,
     limits,
     memory::Key,
     path::{
@@ -26,8 +27,10 @@ use crate::{
         CoreClock,
         Counter,
         CounterSet,
-        Link, //
+        Link,
+        Watchers, //
     },
+    trace, //
 };
 use kernel::{
     prelude::*,
@@ -75,6 +78,7 @@ struct PortState {
     link_downs: Atomic<u64>,
     /// The index of its GSI QP, or zero, which no QP has.
     gsi: Atomic<u32>,
+    device_index: Atomic<u32>,
 }
 
 /// A port, as far as its traffic is concerned.
@@ -82,6 +86,8 @@ struct PortState {
 pub(crate) struct Port {
     pub(crate) number: u8,
     pub(crate) counters: Arc<CounterSet>,
+    /// All that its QPs have counted while they were bound to other sets.
+    pub(crate) bound_totals: Arc<CounterSet>,
     state: Arc<PortState>,
 }
 
@@ -90,6 +96,28 @@ impl Port {
     #[inline]
     pub(crate) fn count(&self, counter: Counter, amount: u32) {
         self.counters.add(counter, amount);
+    }
+
+    /// Counts packets for QP `qpn`, or for none if that is zero, which no QP has accepted.
+    pub(crate) fn count_drop(&self, qpn: u32, reason: Counter, packets: u32) {
+        self.count(reason, packets);
+        trace::drop(self, qpn, reason, packets);
+    }
+
+    /// Reads the counter with this number as `hw_counters` shows it.
+    pub(crate) fn total(&self, counter: usize) -> u64 {
+        let read = |set: &CounterSet| set.read(counter).unwrap_or(0);
+        read(&self.counters).wrapping_add(read(&self.bound_totals))
+    }
+
+    /// Returns its place among its device's ports.
+    pub(crate) fn index(&self) -> usize {
+        usize::from(self.number).wrapping_sub(1)
+    }
+
+    /// Returns the number by which netlink knows its device.
+    pub(crate) fn device_index(&self) -> u32 {
+        self.state.device_index.load(Relaxed)
     }
 
     #[inline]
@@ -113,15 +141,23 @@ impl Port {
         self.state.gsi.store(index.unwrap_or(0), Relaxed);
     }
 
+    pub(crate) fn has_link(&self) -> bool {
+        self.state.active.load(Relaxed)
+    }
+
+    pub(crate) fn count_link_down(&self) {
+        self.state.link_downs.fetch_add(1, Relaxed);
+    }
+
     fn follow(&self, link: LinkState) {
         self.state.mtu.store(link.mtu, Relaxed);
         if self.state.active.xchg(link.active, Relaxed) && !link.active {
-            self.state.link_downs.fetch_add(1, Relaxed);
+            self.count_link_down();
         }
     }
 
     fn totals(&self) -> Totals {
-        let read = |counter: Counter| self.counters.read(counter as usize).unwrap_or(0);
+        let read = |counter: Counter| self.total(counter as usize);
         let sum = |counters: &[Counter]| {
             counters
                 .iter()
@@ -166,6 +202,11 @@ pub(crate) struct Device {
     #[pin]
     pub(crate) clock_page: ClockPage,
     pub(crate) switches: Switches,
+    #[pin]
+    pub(crate) injector: Injector,
+    pub(crate) watchers: Arc<Watchers>,
+    /// The numbers of the sets that QPs are bound to.
+    pub(crate) bound_ids: Arc<Table<u32>>,
     /// The `enum rox_qp_caps` of its QPs.
     pub(crate) qp_caps: u32,
 }
@@ -198,10 +239,12 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
             active: Atomic::new(active),
             link_downs: Atomic::new(0),
             gsi: Atomic::new(0),
+            device_index: Atomic::new(0),
         };
         let port = Port {
             number,
             counters: common.pool.set_for(link)?,
+            bound_totals: CounterSet::unpooled()?,
             state: Arc::new(state, GFP_KERNEL)?,
         };
         ports.push(port, GFP_KERNEL)?;
@@ -237,6 +280,9 @@ impl Rox {
             clock: CoreClock::start(settings.clock),
             clock_page <- ClockPage::new(),
             switches: Switches::new(settings),
+            injector <- Injector::new(),
+            watchers: Watchers::new()?,
+            bound_ids: Table::new(limits::BOUND_SET_IDS)?,
             qp_caps: if settings.write_imm {
                 abi::ROX_QP_CAP_WRITE_IMM
             } else {
@@ -270,9 +316,13 @@ impl rdma::port::Ports for Rox {
         self.device.common.gids_per_port
     }
 
-    fn enable(&self, name: &CStr) -> Result {
+    fn enable(&self, name: &CStr, registered: rdma::device::Device) -> Result {
         if self.debugfs.as_ref().is_none() {
-            let dir = debugfs::DeviceDir::new(&self.debugfs_parent, name, &self.device)?;
+            for port in &self.device.ports {
+                port.state.device_index.store(registered.index(), Relaxed);
+            }
+            let dir =
+                debugfs::DeviceDir::new(&self.debugfs_parent, name, &self.device, registered)?;
             self.debugfs.populate(dir);
         }
         Ok(())
@@ -304,6 +354,10 @@ impl rdma::port::Ports for Rox {
         if let Some(port) = self.device.port(port) {
             port.follow(link);
         }
+    }
+
+    fn is_held_down(&self, port: u32) -> bool {
+        (self.device.port(port)).is_some_and(|port| self.device.injector.is_flapping(port))
     }
 
     fn port_totals(&self, port: u32) -> Totals {

@@ -17,7 +17,7 @@ use crate::{
     },
     qp::Qp,
     telemetry::{
-        self,
+        Catalogue,
         Pool, //
     },
 };
@@ -41,7 +41,6 @@ use rdma::{
         NetDevice,
         Service, //
     },
-    shared::SharedMemory,
     table::Table, //
 };
 
@@ -58,7 +57,7 @@ pub(crate) struct Common {
     pub(crate) paging: Pin<KBox<Workers>>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) gids_per_port: u16,
-    pub(crate) counter_table: Arc<SharedMemory>,
+    pub(crate) catalogue: Catalogue,
 }
 
 /// What it takes to add a device.
@@ -88,7 +87,7 @@ impl Driver {
             paging: Workers::new()?,
             pool: Pool::new(counter_sets)?,
             gids_per_port,
-            counter_table: telemetry::counter_table()?,
+            catalogue: Catalogue::new()?,
         };
         let common = Arc::new(common, GFP_KERNEL)?;
         let driver = try_pin_init!(Self {

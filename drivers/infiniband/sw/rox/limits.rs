@@ -23,6 +23,14 @@ pub(crate) const RD_ATOMICS: u8 = 128;
 /// The memory of received packets that wait at a device's QPs.
 pub(crate) const BACKLOG_BYTES: usize = 32 << 20;
 
+/// The numbers of the sets that `rdma statistic qp` binds QPs to.
+pub(crate) const BOUND_SET_IDS: RangeInclusive<u32> = 1..=i32::MAX as u32;
+
+/// Rules for faults on one device.
+pub(crate) const FAULT_RULES: usize = 32;
+/// Packets that those can be delaying at once.
+pub(crate) const HELD_PACKETS: usize = 4096;
+
 /// PDs of one device, and likewise its CQs, SRQs and address handles.
 pub(crate) const OBJECTS: u32 = 1 << 20;
 

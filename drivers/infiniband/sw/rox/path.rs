@@ -9,6 +9,7 @@ mod inbound;
 mod multicast;
 mod outbound;
 mod route;
+mod summary;
 
 pub(crate) use self::{
     addresses::{
@@ -27,11 +28,18 @@ pub(crate) use self::{
         MAX_GROUPS,
         MAX_GROUP_MEMBERS, //
     },
-    outbound::Outbound,
+    outbound::{
+        Outbound,
+        Outgoing, //
+    },
     route::{
         Connection,
         Route,
         Traffic, //
+    },
+    summary::{
+        Kind,
+        Summary, //
     },
 };
 
@@ -42,7 +50,10 @@ use crate::{
         Port, //
     },
     qp::Qp,
-    telemetry::Counter, //
+    telemetry::{
+        Counter,
+        Meter, //
+    },
 };
 use core::{
     cell::Cell,
@@ -154,7 +165,7 @@ pub(crate) fn is_local(device: &Device, ends: Ends) -> bool {
 
 /// One half's attachment to the network.
 pub(crate) struct Wire {
-    pub(crate) port: Port,
+    pub(crate) meter: Meter,
     connection: Option<Arc<Connection>>,
     /// The IPv4 id of the next packet.
     next_id: Cell<u16>,
@@ -167,9 +178,9 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub(crate) fn new(port: &Port) -> Self {
+    pub(crate) fn new(meter: Meter) -> Self {
         Self {
-            port: port.clone(),
+            meter,
             connection: None,
             next_id: Cell::new(0),
             batch_limit: Cell::new(wire::Batch::MAX_SEGMENTS),
@@ -180,9 +191,19 @@ impl Wire {
 
     /// Somebody else must hold the old connection, so that it is not closed here.
     pub(crate) fn attach(&mut self, port: &Port, connection: Option<Arc<Connection>>) {
-        self.port = port.clone();
+        self.meter.port = port.clone();
         self.connection = connection;
         self.local.set(None);
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> &Port {
+        &self.meter.port
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&self, counter: Counter, amount: u32) {
+        self.meter.count(counter, amount);
     }
 
     #[inline]
@@ -219,7 +240,7 @@ impl Wire {
     pub(crate) fn route(&self, device: &Device, av: &AddressVector) -> Option<Route> {
         let rcu = rcu::read_lock();
         let addresses = &device.common.addresses;
-        Route::new(addresses.at(&self.port, av.sgid_index, &rcu)?, av)
+        Route::new(addresses.at(self.port(), av.sgid_index, &rcu)?, av)
     }
 
     /// Returns whether so much waits in a qdisc or a card that the half should send no more.
@@ -241,17 +262,24 @@ impl Wire {
 
     #[inline]
     pub(crate) fn count_sent(&self, packets: u32, bytes: u32) {
-        self.port.count(Counter::TxPkts, packets);
+        self.count(Counter::TxPkts, packets);
         if bytes != 0 {
-            self.port.count(Counter::TxBytes, bytes);
+            self.count(Counter::TxBytes, bytes);
         }
+    }
+
+    /// Counts packets of the same-device path as if they had been on a wire.
+    #[inline]
+    pub(crate) fn count_copied(&self, packets: u32, bytes: u32) {
+        self.count_sent(packets, bytes);
+        self.count(Counter::TxSameDevicePkts, packets);
     }
 
     #[inline]
     pub(crate) fn count_received(&self, packets: u32, bytes: u32) {
-        self.port.count(Counter::RxPkts, packets);
+        self.count(Counter::RxPkts, packets);
         if bytes != 0 {
-            self.port.count(Counter::RxBytes, bytes);
+            self.count(Counter::RxBytes, bytes);
         }
     }
 
@@ -264,7 +292,7 @@ impl Wire {
             Some(_) if !PKEY.matches(pkey) => Counter::RxDropPkey,
             Some(_) => return true,
         };
-        qp.device.common.addresses.count_drop(ends, reason, packets);
+        qp.count_drop(ends, reason, packets);
         false
     }
 
@@ -279,7 +307,7 @@ impl Wire {
         ends: Ends,
         pkey: Pkey,
     ) -> Option<Option<u16>> {
-        let (addresses, port) = (&qp.device.common.addresses, self.port.id());
+        let (addresses, port) = (&qp.device.common.addresses, self.port().id());
         let rcu = rcu::read_lock();
         let address = if is_multicast(ends.local) {
             addresses.on_link(port, ends, &rcu)
@@ -293,8 +321,8 @@ impl Wire {
             Some(address) => return Some(address.vlan_id),
         };
         match address {
-            Some(address) => address.port.count(reason, 1),
-            None => addresses.count_drop(ends, reason, 1),
+            Some(address) => qp.count_drop_at(&address.port, reason, 1),
+            None => qp.count_drop(ends, reason, 1),
         }
         None
     }

@@ -11,23 +11,29 @@
 //! 1. [`Handle`]'s `control`.
 //! 2. The send half.
 //! 3. The receive half: the QP's own, or with a mere attempt, its peer's.
-//! 4. One of `senders`, a work queue's, a CQ's, an upcall's or the address table's.
+//! 4. One of `senders`, a work queue's, a CQ's, an upcall's, the address table's, the injector's or
+//!    the delay line's.
+//! 5. The histogram's.
 
 mod create;
+mod delay;
 mod direct;
 mod doorbell;
 mod half;
 mod modify;
+mod observe;
 mod receive;
 mod send;
 mod verbs;
 
 pub(crate) use self::{
+    delay::Held,
     half::Arrival,
     verbs::Handle, //
 };
 
 use self::{
+    delay::DelayLine,
     half::{
         Half,
         Senders, //
@@ -42,9 +48,10 @@ use crate::{
         KernelPart,
         Occasion, //
     },
-    device::{
-        Device,
-        Port, //
+    device::Device,
+    inject::{
+        Exposure,
+        Site, //
     },
     memory::{
         Keys,
@@ -59,7 +66,13 @@ use crate::{
         RecvHeader,
         SendHeader, //
     },
-    telemetry::Counter, //
+    telemetry::{
+        Counter,
+        Histogram,
+        Meter,
+        QpCounters, //
+    },
+    trace, //
 };
 use kernel::{
     prelude::*,
@@ -71,6 +84,7 @@ use kernel::{
         },
         barrier::smp_mb,
         Arc,
+        SetOnce,
         SpinLock, //
     },
 };
@@ -84,6 +98,7 @@ use rdma::{
         Timer,
         Work, //
     },
+    privilege::Creator,
     qp::{
         Event,
         Events,
@@ -129,6 +144,8 @@ pub(crate) struct Qp {
     send_pager: Pager,
     #[pin]
     receive_pager: Pager,
+    #[pin]
+    delayed: DelayLine,
 
     #[pin]
     send: Half<Sender>,
@@ -141,6 +158,14 @@ pub(crate) struct Qp {
     /// For those who find a half busy, and so cannot ask it.
     #[pin]
     senders: SpinLock<Senders>,
+    /// Likewise.
+    port_number: Atomic<u32>,
+
+    pub(crate) counters: Arc<QpCounters>,
+    histogram: SetOnce<Pin<KBox<Histogram>>>,
+    exposure: Exposure,
+    /// A kernel user's has none.
+    pub(crate) creator: Option<Creator>,
 
     pub(crate) number: u32,
     /// Its place in the table. That is its number, unless it is a GSI QP.
@@ -214,9 +239,9 @@ impl Qp {
         pd: Pd,
         pager: &'a Pager,
         recent: &'a Recent,
-        port: &'a Port,
+        meter: &'a Meter,
     ) -> Keys<'a> {
-        Keys::new(&self.device, pd, &self.owner, pager, recent, port)
+        Keys::new(&self.device, pd, &self.owner, pager, recent, meter)
     }
 
     /// Returns whether the device's settings let the QP have this request.
@@ -230,18 +255,22 @@ impl Qp {
     fn complete(
         &self,
         cq: &Cq,
-        port: &Port,
+        meter: &Meter,
         cqe: abi::rox_cqe,
         kernel: Option<KernelPart>,
         occasion: Occasion,
     ) {
         let cqe = abi::rox_cqe {
             qp_num: self.number,
-            port_num: port.number,
+            port_num: meter.port.number,
             ..cqe
         };
+        trace::complete(meter, &cqe);
+        if self.is_refused(Site::Completion, meter, None) {
+            cq.overrun();
+        }
         if cq.push(cqe, kernel, occasion).is_err() {
-            port.count(Counter::CqDropOverrun, 1);
+            meter.count(Counter::CqDropOverrun, 1);
             self.fail(Some(Event::Fatal));
         }
     }
@@ -258,14 +287,15 @@ impl Qp {
 
     /// Does whatever either half has to do.
     fn run(&self, bh: &BhDisabled) {
-        self.run_receive(bh, None);
-        self.run_send(bh, None);
+        self.receive.run(self, bh, None);
+        self.send.run(self, bh, None);
     }
 
     /// Takes what has been posted. Only flushing needs the receive half for that.
     fn run_posted(&self, bh: &BhDisabled) {
+        self.time_posts();
         if self.state() == State::Error {
-            self.run_receive(bh, None);
+            self.receive.run(self, bh, None);
         }
         self.send
             .run_unless(self, bh, |sender| sender.postpone(self));
@@ -278,13 +308,12 @@ impl Qp {
         self.run(bh);
     }
 
-    /// Runs the send half, which takes acknowledgements and responses.
-    pub(crate) fn run_send(&self, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
-        self.send.run(self, bh, arrival);
-    }
-
-    /// Runs the receive half, which takes requests.
-    pub(crate) fn run_receive(&self, bh: &BhDisabled, arrival: Option<Arrival<'_>>) {
-        self.receive.run(self, bh, arrival);
+    /// Takes packets: requests for the receive half, or answers for the send half.
+    pub(crate) fn take(&self, bh: &BhDisabled, are_answers: bool, arrival: Arrival<'_>) {
+        if are_answers {
+            self.send.run(self, bh, Some(arrival));
+        } else {
+            self.receive.run(self, bh, Some(arrival));
+        }
     }
 }

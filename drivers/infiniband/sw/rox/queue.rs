@@ -91,6 +91,23 @@ impl<H: Header> Posted<H> {
             Self::Shared(..) => {}
         }
     }
+
+    /// Returns the index that the next request to a queue of the QP's own will have.
+    pub(crate) fn next_index(&self) -> u32 {
+        match self {
+            Self::User(queue) => queue.next_index(),
+            Self::Kernel(queue) => queue.lock().next_index(),
+            Self::Shared(..) => 0,
+        }
+    }
+
+    pub(crate) fn depth(&self) -> u32 {
+        match self {
+            Self::User(queue) => queue.depth(),
+            Self::Kernel(queue) => queue.lock().capacity(),
+            Self::Shared(srq, _) => srq.shape.depth,
+        }
+    }
 }
 
 enum Body {
@@ -115,6 +132,14 @@ impl<H> Entry<H> {
             (Body::Kernel(slot), _) if !slot.sges().is_empty() => Buffer::Kernel(slot),
             (Body::Kernel(slot), _) => Buffer::Inline(slot.inline().into()),
             (Body::User(request), _) => Buffer::Keyed(request.pieces()),
+        }
+    }
+
+    /// Returns a process's id for the request, or zero.
+    pub(crate) fn wr_id(&self) -> u64 {
+        match &self.body {
+            Body::User(request) => request.wr_id,
+            Body::Kernel(_) => 0,
         }
     }
 
@@ -310,7 +335,7 @@ impl<H: Header> Window<H> {
         }
         match posted {
             Posted::User(queue) => self.fetched = queue.discard(),
-            Posted::Kernel(queue) => queue.discard(),
+            Posted::Kernel(queue) => self.fetched = queue.discard(),
             Posted::Shared(..) => {}
         }
         self.completed = self.fetched;

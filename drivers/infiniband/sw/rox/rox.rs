@@ -22,6 +22,7 @@ mod context;
 mod cq;
 mod device;
 mod driver;
+mod inject;
 mod limits;
 mod memory;
 mod path;
@@ -29,6 +30,7 @@ mod qp;
 mod queue;
 mod ring;
 mod telemetry;
+mod trace;
 
 use kernel::{
     configfs::Subsystem,

@@ -1,26 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counters and the core clock.
+//! Counters, histograms and the core clock.
 
+mod bound;
+mod catalogue;
 mod clock;
 mod clock_page;
 mod counters;
 mod items;
+mod latency;
+mod meter;
 mod sets;
 
 pub(crate) use self::{
+    bound::{
+        BoundHandle,
+        BoundSet, //
+    },
+    catalogue::Catalogue,
     clock::{
         ClockSettings,
         CoreClock, //
     },
     clock_page::ClockPage,
     counters::{
-        counter_table,
         Counter,
         COUNTERS,
         COUNTER_NAMES, //
     },
     items::Items,
+    latency::{
+        Histogram,
+        Watchers, //
+    },
+    meter::{
+        Meter,
+        QpCounters, //
+    },
     sets::{
         CounterSet,
         Link,

@@ -101,6 +101,7 @@ enum roxdv_counter {
 /* Skip an item whose scope you do not know. */
 enum roxdv_counter_scope {
 	ROXDV_SCOPE_PORT = 0,
+	ROXDV_SCOPE_QP = 1,
 };
 
 enum roxdv_counter_unit {
@@ -108,6 +109,7 @@ enum roxdv_counter_unit {
 	ROXDV_UNIT_BYTES = 1,
 	ROXDV_UNIT_MESSAGES = 2,
 	ROXDV_UNIT_EVENTS = 3,
+	ROXDV_UNIT_NANOSECONDS = 4,
 };
 
 #define ROXDV_COUNTER_NAME_MAX 64
@@ -117,7 +119,7 @@ struct roxdv_counter_item {
 	uint64_t item;
 	/* From 1, or 0 if the scope is not a port */
 	uint32_t port_num;
-	/* The same on every port: the argument of roxdv_port_item() */
+	/* The argument of roxdv_port_item(), or of roxdv_qp_item() */
 	uint16_t counter;
 	/* enum roxdv_counter_scope */
 	uint8_t scope;
@@ -135,6 +137,35 @@ int roxdv_query_counter_item(struct ibv_context *context, uint32_t index,
 static inline uint64_t roxdv_port_item(uint32_t port_num, uint16_t counter)
 {
 	return (uint64_t)(port_num - 1) << 16 | counter;
+}
+
+/* The item for one counter of one QP. */
+static inline uint64_t roxdv_qp_item(uint32_t qp_num, uint16_t counter)
+{
+	return (uint64_t)ROXDV_SCOPE_QP << 56 | (uint64_t)qp_num << 16 | counter;
+}
+
+/* Likewise for a port's QP 1. */
+static inline uint64_t roxdv_gsi_item(uint32_t port_num, uint16_t counter)
+{
+	return roxdv_qp_item((port_num - 1) << 24 | 1, counter);
+}
+
+/* The counters of a QP's histogram. Reading one of them starts it. */
+enum roxdv_latency_counter {
+	ROXDV_LATENCY_REQUESTS = 0xfe,
+	ROXDV_LATENCY_SUM_NS = 0xff,
+	ROXDV_LATENCY_FIRST_BUCKET = 0x100,
+};
+
+#define ROXDV_LATENCY_BUCKETS 96
+
+/* A bucket's latencies are below this, and not below that of the one before. */
+static inline uint64_t roxdv_latency_limit_ns(uint32_t bucket)
+{
+	if (bucket >= ROXDV_LATENCY_BUCKETS - 1)
+		return UINT64_MAX;
+	return (uint64_t)(4 + bucket % 4) << (6 + bucket / 4);
 }
 
 /* The core clock */

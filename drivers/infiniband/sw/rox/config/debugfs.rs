@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files in debugfs: run-time switches, and how counter sets are allocated.
+//! The files in debugfs: run-time switches, faults, and how counter sets are allocated.
 
 use super::{
+    faults::Faults,
     parse,
     Switches, //
 };
@@ -86,6 +87,8 @@ impl Root {
 pub(crate) struct DeviceDir {
     _switches: KVec<File<Switch>>,
     _ports: KVec<File<Constant>>,
+    _index: File<Constant>,
+    _faults: File<Faults>,
 }
 
 /// Renaming a device does not rename its directory, and devices in two namespaces can share a
@@ -102,7 +105,12 @@ fn unused_name(parent: &Dir, name: &CStr) -> Result<CString> {
 }
 
 impl DeviceDir {
-    pub(crate) fn new(parent: &Arc<Dir>, name: &CStr, device: &Arc<Device>) -> Result<Self> {
+    pub(crate) fn new(
+        parent: &Arc<Dir>,
+        name: &CStr,
+        device: &Arc<Device>,
+        registered: rdma::device::Device,
+    ) -> Result<Self> {
         const SWITCHES: [(&CStr, Select); 3] = [
             (c"same_device", |switches| &switches.same_device),
             (c"gso", |switches| &switches.gso),
@@ -143,6 +151,8 @@ impl DeviceDir {
         Ok(Self {
             _switches: switches,
             _ports: ports,
+            _index: File::new(c"index", &dir, Constant(registered.index().into()))?,
+            _faults: File::new(c"faults", &dir, Faults::new(device, registered)?)?,
         })
     }
 }

@@ -15,7 +15,7 @@ use kernel::{
     },
 };
 
-fn utf8<'a>(setting: &str, text: &'a [u8]) -> Result<&'a str> {
+pub(super) fn utf8<'a>(setting: &str, text: &'a [u8]) -> Result<&'a str> {
     core::str::from_utf8(text).map(str::trim).map_err(|_| {
         pr_err!("{setting}: the value is not text\n");
         EINVAL

@@ -23,9 +23,9 @@ use super::{
     Pd,
     REMOTE_ACCESS, //
 };
-use crate::device::{
-    Device,
-    Port, //
+use crate::{
+    device::Device,
+    telemetry::Meter, //
 };
 use kernel::{
     prelude::*,
@@ -194,7 +194,7 @@ impl Held<'_> {
                         bytes: offset..self.start.saturating_add(self.length as usize),
                         write,
                     };
-                    keys.pager.fetch(miss, &memory.workers, keys.port)
+                    keys.pager.fetch(miss, &memory.workers, keys.meter)
                 })
             }
         }
@@ -245,11 +245,11 @@ pub(crate) struct Keys<'a> {
     qp: &'a Owner,
     pager: &'a Pager,
     recent: &'a Recent,
-    port: &'a Port,
+    meter: &'a Meter,
 }
 
 impl<'a> Keys<'a> {
-    /// After each [`Fault::Later`], `pager` wakes its QP. Page faults are counted on `port`.
+    /// After each [`Fault::Later`], `pager` wakes its QP. Page faults are counted on `meter`.
     #[inline]
     pub(crate) fn new(
         device: &'a Device,
@@ -257,7 +257,7 @@ impl<'a> Keys<'a> {
         qp: &'a Owner,
         pager: &'a Pager,
         recent: &'a Recent,
-        port: &'a Port,
+        meter: &'a Meter,
     ) -> Self {
         Self {
             device,
@@ -265,7 +265,7 @@ impl<'a> Keys<'a> {
             qp,
             pager,
             recent,
-            port,
+            meter,
         }
     }
 

@@ -8,12 +8,12 @@ use super::{
     Fault, //
 };
 use crate::{
-    device::{
-        Device,
-        Port, //
-    },
+    device::Device,
     qp::Runner,
-    telemetry::Counter, //
+    telemetry::{
+        Counter,
+        Meter, //
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -237,7 +237,7 @@ impl Pager {
     }
 
     /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
-    pub(super) fn fetch(&self, miss: Miss, workers: &Arc<DetachedQueue>, port: &Port) -> Fault {
+    pub(super) fn fetch(&self, miss: Miss, workers: &Arc<DetachedQueue>, meter: &Meter) -> Fault {
         let now_ns = time::monotonic_ns();
         let mut misses = self.faults.handler().misses.lock();
         let doomed = misses.failed.as_ref().is_some_and(|it| it.dooms(&miss));
@@ -247,7 +247,7 @@ impl Pager {
             misses.deadline_ns = now_ns.saturating_add(PATIENCE_NS);
             self.deadline.start(misses.deadline_ns);
             self.faults.schedule(workers);
-            port.count(Counter::PageFaults, u32::from(!doomed));
+            meter.count(Counter::PageFaults, u32::from(!doomed));
         }
         if doomed || now_ns >= misses.deadline_ns {
             Fault::Denied

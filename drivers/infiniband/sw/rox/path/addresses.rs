@@ -51,6 +51,19 @@ pub(super) struct Address {
     pub(super) vlan_id: Option<u16>,
 }
 
+impl Address {
+    #[inline]
+    pub(super) fn towards(&self, remote: Ipv6Addr) -> Ends {
+        let interface = &self.interface;
+        Ends::new(
+            interface.namespace_id(),
+            interface.index(),
+            self.gid,
+            remote,
+        )
+    }
+}
+
 /// The ways to find an [`Address`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
@@ -170,12 +183,12 @@ impl Addresses {
 
     /// Counts dropped packets at the port that they were for, or else at any in their namespace.
     #[cold]
-    pub(crate) fn count_drop(&self, ends: Ends, reason: Counter, packets: u32) {
+    pub(crate) fn count_drop(&self, ends: Ends, qpn: u32, reason: Counter, packets: u32) {
         let rcu = rcu::read_lock();
         let mut neighbours = self.all.get(Key::Namespace(ends.namespace), &rcu);
         let owner = self.owners(ends, &rcu).next().or_else(|| neighbours.next());
         if let Some(owner) = owner {
-            owner.port.count(reason, packets);
+            owner.port.count_drop(qpn, reason, packets);
         }
     }
 }

@@ -5,6 +5,8 @@
 //! Each packet of a batch is parsed and checked by itself, because GRO merges by address and port,
 //! not by QP. Consecutive good packets for one half of one QP are then delivered together.
 
+mod tamper;
+
 use super::{
     is_multicast,
     Ends,
@@ -12,6 +14,7 @@ use super::{
 };
 use crate::{
     driver::Common,
+    inject::Site,
     memory::Payload,
     qp::{
         Arrival,
@@ -179,12 +182,17 @@ fn is_answer(packet: &Packet) -> bool {
 
 impl Run {
     #[inline]
-    fn arrival<'a>(&'a self, datagrams: &'a Datagrams, ends: Ends) -> Arrival<'a> {
-        Arrival {
+    fn reach(&self, qp: &Qp, bh: &BhDisabled, datagrams: &Datagrams, ends: Ends) {
+        let arrival = Arrival {
             datagrams,
             ends,
             bytes: self.bytes.clone(),
             first: Some(&self.first),
+        };
+        if qp.may_meet_fault(Site::Rx) {
+            tamper::deliver(qp, bh, &arrival);
+        } else {
+            qp.take(bh, is_answer(&self.first), arrival);
         }
     }
 }
@@ -223,13 +231,11 @@ impl Inbound {
         if qpn == Qpn::MULTICAST {
             return self.deliver_to_group(bh, datagrams, ends, run);
         } else if is_multicast(ends.local) {
-            return self.count_drop(ends, Counter::RxDropAddress, run.packets);
+            return self.count_drop(ends, run, Counter::RxDropAddress);
         }
-        let arrival = Some(run.arrival(datagrams, ends));
         match find_qp(&self.common, bh, ends, qpn) {
-            Some(qp) if is_answer(&run.first) => qp.run_send(bh, arrival),
-            Some(qp) => qp.run_receive(bh, arrival),
-            None => self.count_drop(ends, Counter::RxDropUnknownQp, run.packets),
+            Some(qp) => run.reach(&qp, bh, datagrams, ends),
+            None => self.count_drop(ends, run, Counter::RxDropUnknownQp),
         }
     }
 
@@ -246,17 +252,18 @@ impl Inbound {
             };
             if let Some(qp) = common.qps.get(member.qp_index) {
                 address.port.count(Counter::RxMulticastPkts, run.packets);
-                qp.run_receive(bh, Some(run.arrival(datagrams, ends)));
+                qp.counters.add(Counter::RxMulticastPkts, run.packets);
+                run.reach(&qp, bh, datagrams, ends);
                 delivered = true;
             }
         }
         if !delivered {
-            self.count_drop(ends, Counter::RxDropUnknownQp, run.packets);
+            self.count_drop(ends, run, Counter::RxDropUnknownQp);
         }
     }
 
-    fn count_drop(&self, ends: Ends, reason: Counter, packets: u32) {
-        self.common.addresses.count_drop(ends, reason, packets);
+    fn count_drop(&self, ends: Ends, run: &Run, reason: Counter) {
+        (self.common.addresses).count_drop(ends, run.first.qpn.get(), reason, run.packets);
     }
 }
 
@@ -283,7 +290,7 @@ impl Receiver for Inbound {
                 self.deliver(bh, datagrams, ends, run);
             }
             current = checked
-                .inspect_err(|reason| self.count_drop(ends, *reason, 1))
+                .inspect_err(|reason| self.common.addresses.count_drop(ends, 0, *reason, 1))
                 .map(|first| Run {
                     first,
                     bytes,

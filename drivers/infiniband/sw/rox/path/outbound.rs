@@ -5,6 +5,10 @@
 //! Payload is copied into pages of our own and the ICRC computed over the copy, so no skb refers to
 //! registered memory. Packets are gathered into as few GSO batches as their sizes allow.
 
+mod tamper;
+
+pub(crate) use self::tamper::Outgoing;
+
 use super::{
     is_multicast,
     KernelCrc,
@@ -15,9 +19,10 @@ use super::{
     PKEY, //
 };
 use crate::{
-    device::Device,
     memory::Payload,
-    telemetry::Counter, //
+    qp::Qp,
+    telemetry::Counter,
+    trace, //
 };
 use core::ops::Range;
 use kernel::{
@@ -45,6 +50,9 @@ use roce::{
     Qpn,
     Response, //
 };
+
+/// The bits that are wrong in the ICRC of a packet that no fault has struck.
+const INTACT: u32 = 0;
 
 /// Why a packet was not added.
 enum Failure {
@@ -86,6 +94,7 @@ impl Filling<'_> {
         headers: &Headers,
         payload: &mut impl Payload,
         mut bytes: Range<usize>,
+        damage: u32,
     ) -> Result<(), Failure> {
         let head = headers.as_bytes();
         let mut crc = (self.prefix).begin::<KernelCrc>(id, headers.packet_len(), head);
@@ -100,13 +109,13 @@ impl Filling<'_> {
         }
         let pad = Span::from(&[0; 3][..]).take(headers.pad());
         self.batch.append(pad, |copy| crc = copy.crc32(crc))?;
-        Ok((self.batch).append(icrc::finish(crc).as_slice().into(), |_| {})?)
+        Ok((self.batch).append(icrc::finish(crc ^ damage).as_slice().into(), |_| {})?)
     }
 }
 
 /// The packets that one half sends in one run. Dropping this sends the last of them.
 pub(crate) struct Outbound<'a> {
-    device: &'a Device,
+    qp: &'a Qp,
     wire: &'a Wire,
     bh: &'a BhDisabled,
     traffic: Traffic,
@@ -115,14 +124,9 @@ pub(crate) struct Outbound<'a> {
 
 impl<'a> Outbound<'a> {
     #[inline]
-    pub(crate) fn new(
-        device: &'a Device,
-        wire: &'a Wire,
-        bh: &'a BhDisabled,
-        traffic: Traffic,
-    ) -> Self {
+    pub(crate) fn new(qp: &'a Qp, wire: &'a Wire, bh: &'a BhDisabled, traffic: Traffic) -> Self {
         Self {
-            device,
+            qp,
             wire,
             bh,
             traffic,
@@ -217,17 +221,25 @@ impl<'a> Outbound<'a> {
         bytes: Range<usize>,
         expected: usize,
     ) -> bool {
-        let Err(failure) = self.try_add(destination, headers, payload, bytes, expected) else {
-            return true;
-        };
+        trace::transmit(&self.wire.meter, || headers.into());
+        if self.qp.device.injector.is_armed() && self.must_tamper(destination) {
+            return self.tamper(destination, headers, payload, bytes);
+        }
+        let added = self.try_add(destination, headers, payload, bytes, expected, INTACT);
+        added.map_or_else(|failure| self.give_up(failure), |()| true)
+    }
+
+    /// Counts a packet that was not added, and returns whether it could be read.
+    #[cold]
+    fn give_up(&mut self, failure: Failure) -> bool {
         // The batch may end in part of a packet, which nothing can follow.
         self.flush();
         match failure {
             Failure::Unreadable => return false,
             Failure::Dropped(error) if error == EHOSTUNREACH => {
-                self.wire.port.count(Counter::TxDropNoRoute, 1)
+                self.wire.count(Counter::TxDropNoRoute, 1)
             }
-            Failure::Dropped(_) => self.wire.port.count(Counter::TxDropNoMemory, 1),
+            Failure::Dropped(_) => self.wire.count(Counter::TxDropNoMemory, 1),
         }
         true
     }
@@ -240,6 +252,7 @@ impl<'a> Outbound<'a> {
         payload: &mut impl Payload,
         bytes: Range<usize>,
         expected: usize,
+        damage: u32,
     ) -> Result<(), Failure> {
         let len = headers.packet_len();
         let grown = |filling: &Filling<'_>| {
@@ -255,7 +268,7 @@ impl<'a> Outbound<'a> {
 
         let id = self.wire.next_id.get();
         let payload_bytes = bytes.len() as u32;
-        filling.write(id, headers, payload, bytes)?;
+        filling.write(id, headers, payload, bytes, damage)?;
         filling.sizes = sizes;
         filling.payload_bytes = filling.payload_bytes.wrapping_add(payload_bytes);
         // The ICRC covers the id, so it counts up just as segmentation will number the packets.
@@ -270,10 +283,10 @@ impl<'a> Outbound<'a> {
             let flow = wire.peer().ok_or(EHOSTUNREACH)?.flow(self.traffic);
             return flow.batch(self.bh, id, size);
         };
-        let addresses = &self.device.common.addresses;
+        let addresses = &self.qp.device.common.addresses;
         // The entry can have changed since the route was made.
         let source =
-            (addresses.at(&wire.port, *gid_index, self.bh)).filter(|it| it.gid == address.source);
+            (addresses.at(wire.port(), *gid_index, self.bh)).filter(|it| it.gid == address.source);
         let charge = (wire.connection.as_ref()).and_then(|it| it.datagrams.as_ref());
         let (source, charge) = source.zip(charge).ok_or(EHOSTUNREACH)?;
         source.interface.batch(self.bh, address, charge, id, size)
@@ -284,7 +297,7 @@ impl<'a> Outbound<'a> {
         let size = len.saturating_mul(expected.min(wire.batch_limit.get()));
         let batch = self.batch(destination, size)?;
 
-        let switches = &self.device.switches;
+        let switches = &self.qp.device.switches;
         let gso = switches.gso.load(Relaxed)
             && match batch.segmentation() {
                 Segmentation::Software => true,
@@ -313,14 +326,14 @@ impl<'a> Outbound<'a> {
         if matches!(filling.destination, Destination::Datagram { address, .. }
             if is_multicast(address.destination))
         {
-            self.wire.port.count(Counter::TxMulticastPkts, packets);
+            self.wire.count(Counter::TxMulticastPkts, packets);
         }
         let sent = (filling.batch).send(sizes.bytes(), sizes.segment_size());
         if sent == Err(ENOBUFS) {
             self.wire.refused.set(true);
         }
         if sent.is_err() {
-            self.wire.port.count(Counter::TxDropStack, packets);
+            self.wire.count(Counter::TxDropStack, packets);
         }
     }
 }

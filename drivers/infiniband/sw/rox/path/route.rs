@@ -57,9 +57,8 @@ impl Route {
             (IpAddr::V6(_), IpAddr::V6(remote)) => !remote.is_unspecified(),
             _ => false,
         };
-        let (namespace, index) = (source.interface.namespace_id(), source.interface.index());
         (reachable && av.port == source.port.number.into()).then(|| Self {
-            ends: Ends::new(namespace, index, source.gid, remote),
+            ends: source.towards(remote),
             av: *av,
         })
     }

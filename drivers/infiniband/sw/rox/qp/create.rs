@@ -3,6 +3,7 @@
 //! Creating a QP and its work queues.
 
 use super::{
+    delay::DelayLine,
     half::{
         Half,
         Senders, //
@@ -18,12 +19,16 @@ use crate::{
         Device,
         Rox, //
     },
+    inject::Exposure,
     limits,
     memory::{
         Owner,
         Pager, //
     },
-    path::Wire,
+    path::{
+        Traffic,
+        Wire, //
+    },
     queue::{
         KernelQueue,
         Posted,
@@ -37,13 +42,18 @@ use crate::{
         self,
         Ring, //
     },
+    telemetry::{
+        Meter,
+        QpCounters, //
+    },
 };
 use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
         atomic::Atomic,
-        Arc, //
+        Arc,
+        SetOnce, //
     },
 };
 use rdma::{
@@ -139,6 +149,7 @@ pub(super) fn create(
     udata: Option<&mut Udata<'_>>,
 ) -> Result<Entry<Qp>> {
     let is_user = udata.is_some();
+    let creator = udata.as_deref().map(Udata::creator);
     let srq = init.srq.map(|srq| &srq.0);
     if init.send_cq.0.is_user != is_user
         || init.recv_cq.0.is_user != is_user
@@ -168,8 +179,8 @@ pub(super) fn create(
         Some(srq) => (Posted::Shared(srq.clone(), init.adopter), srq.shape),
         None => rq.zip(own).ok_or(EINVAL)?,
     };
-    let sender = Sender::new(Window::new(&sq, send)?, Wire::new(port));
-    let receiver = Receiver::new(Window::new(&rq, recv)?, Wire::new(port));
+    let (sends, receives) = (Window::new(&sq, send)?, Window::new(&rq, recv)?);
+    let counters = QpCounters::new()?;
 
     let (common, quota) = (&device.common, &device.backlog);
     common.qps.insert(move |index| {
@@ -177,20 +188,30 @@ pub(super) fn create(
             qps: common.qps.clone(),
             index,
         };
+        let number = if init.kind == Type::Gsi { 1 } else { index };
+        let wire = |half| Wire::new(Meter::new(port, number, &counters, half));
+        let sender = Sender::new(sends, wire(Traffic::Requests));
+        let receiver = Receiver::new(receives, wire(Traffic::Responses));
         try_pin_init!(Qp {
             work <- Work::on(common.workqueue.clone(), runner.clone()),
             bh_work <- Work::in_bh(runner.clone()),
             timer <- Timer::new(runner.clone()),
             pace_timer <- Timer::new(runner.clone()),
             send_pager <- Pager::new(device, runner.clone())?,
-            receive_pager <- Pager::new(device, runner)?,
+            receive_pager <- Pager::new(device, runner.clone())?,
+            delayed <- DelayLine::new(runner),
             send <- Half::new(new_spinlock!(sender, "rox_send_half"), quota.clone()),
             receive <- Half::new(new_spinlock!(receiver, "rox_receive_half"), quota.clone()),
             sq,
             rq,
             state: Atomic::new(State::Reset as u32),
             senders <- new_spinlock!(Senders::Nobody),
-            number: if init.kind == Type::Gsi { 1 } else { index },
+            port_number: Atomic::new(port.number.into()),
+            counters,
+            histogram: SetOnce::new(),
+            exposure: Exposure::new(),
+            creator,
+            number,
             kind: init.kind,
             index,
             pd: *init.pd,

@@ -33,7 +33,7 @@ use crate::{
         Ends,
         Wire, //
     },
-    telemetry::Counter, //
+    trace, //
 };
 use kernel::sync::Arc;
 use rdma::{
@@ -65,13 +65,6 @@ impl<'a> Peer<'a> {
             None => Self::Missing,
         }
     }
-}
-
-/// Counts packets as if they had been on a wire.
-#[inline]
-pub(super) fn count_sent(wire: &Wire, packets: u32, bytes: u32) {
-    wire.count_sent(packets, bytes);
-    wire.port.count(Counter::TxSameDevicePkts, packets);
 }
 
 /// The receive half of a peer, in the hands of a sender.
@@ -111,9 +104,10 @@ impl Borrowed<'_> {
         delivery: &Delivery<'_>,
         payload: &mut impl Payload,
     ) -> Result<(), Halt> {
+        trace::transmit(&wire.meter, || delivery.burst.into());
         let executed = self.receiver.execute(self.peer, delivery, payload);
         let (packets, bytes) = Halt::progress(&executed, delivery.burst);
-        count_sent(wire, packets, bytes);
+        wire.count_copied(packets, bytes);
         executed
     }
 
@@ -145,9 +139,11 @@ impl Borrowed<'_> {
                 return Some(Pause::Budget);
             }
             let sent = answers.send_next(budget, |response, payload| {
+                trace::transmit(&peer_wire.meter, || response.into());
+                trace::receive(&wire.meter, || response.into());
                 let fault = match requester.respond(&mut queue.with(payload), response) {
                     Ok(()) => {
-                        count_sent(peer_wire, response.packet_count(), response.length);
+                        peer_wire.count_copied(response.packet_count(), response.length);
                         wire.count_received(response.packet_count(), response.length);
                         return Ok(());
                     }
@@ -161,7 +157,9 @@ impl Borrowed<'_> {
             }
         }
         if let Some(ack) = answers.take_ack() {
-            count_sent(peer_wire, 1, 0);
+            trace::transmit(&peer_wire.meter, || (&ack).into());
+            trace::receive(&wire.meter, || (&ack).into());
+            peer_wire.count_copied(1, 0);
             wire.count_received(1, 0);
             queue.acknowledge(requester, &ack);
         }

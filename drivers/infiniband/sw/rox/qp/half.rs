@@ -84,6 +84,19 @@ pub(crate) struct Arrival<'a> {
     pub(crate) first: Option<&'a Packet>,
 }
 
+impl<'a> Arrival<'a> {
+    /// Describes what has been taken from a [`Backlog`].
+    #[inline]
+    pub(super) fn of(datagrams: &'a Datagrams) -> Self {
+        Self {
+            datagrams,
+            ends: Ends::of(datagrams),
+            bytes: datagrams.bytes(),
+            first: None,
+        }
+    }
+}
+
 /// Whose packets a QP takes.
 #[derive(Clone, Copy)]
 pub(super) enum Senders {
@@ -214,7 +227,7 @@ impl<T: Job> Half<T> {
             _ if self.backlog.push(datagrams, bytes, BACKLOG).is_ok() => return,
             _ => Counter::RxDropBacklog,
         };
-        (qp.device.common.addresses).count_drop(ends, reason, packets as u32);
+        qp.count_drop(ends, reason, packets as u32);
     }
 
     /// Gives `job` an arrival, and returns whether part of that has to wait.
@@ -226,7 +239,7 @@ impl<T: Job> Half<T> {
         let (datagrams, rest) = (arrival.datagrams, start..arrival.bytes.end);
         if self.stalled.push(datagrams, rest.clone(), 1).is_err() {
             let (ends, packets) = (arrival.ends, datagrams.split(rest).count() as u32);
-            (qp.device.common.addresses).count_drop(ends, Counter::RxDropBacklog, packets);
+            qp.count_drop(ends, Counter::RxDropBacklog, packets);
         }
         true
     }
@@ -281,12 +294,7 @@ impl<T: Job> Half<T> {
                 let Some(datagrams) = self.stalled.pop().or_else(|| self.backlog.pop()) else {
                     break;
                 };
-                let arrival = Arrival {
-                    datagrams: &datagrams,
-                    ends: Ends::of(&datagrams),
-                    bytes: datagrams.bytes(),
-                    first: None,
-                };
+                let arrival = Arrival::of(&datagrams);
                 budget.spend(arrival.bytes.len() as u32);
                 stalled = self.offer(&mut job, qp, &arrival);
                 unfinished = budget.is_spent();

@@ -15,11 +15,17 @@ use crate::{
     device::Port,
     limits,
     memory::KNOWN_ACCESS,
-    path::Connection, //
+    path::{
+        Connection,
+        Ends, //
+    },
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
 };
 use rdma::{
     bh,
@@ -183,6 +189,10 @@ impl Control {
         self.attributes.port
     }
 
+    pub(super) fn ends(&self) -> Option<Ends> {
+        self.connection.as_ref()?.ends()
+    }
+
     /// Returns the connection that the QP will have with these attributes.
     fn connect(
         &self,
@@ -224,6 +234,7 @@ impl Control {
             if allowed {
                 sender.wire.attach(plan.port, connection.clone());
                 receiver.wire.attach(plan.port, connection.clone());
+                qp.port_number.store(new.port, Relaxed);
                 *qp.senders.lock() = match &connection {
                     Some(connection) => connection.ends().map_or(Senders::Anybody, Senders::Peer),
                     None => Senders::Nobody,

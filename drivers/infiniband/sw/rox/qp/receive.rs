@@ -166,7 +166,11 @@ impl Answers<'_> {
     /// Takes the one ACK or NAK for the bursts since the last, once no response is owed.
     #[inline]
     pub(super) fn take_ack(&mut self) -> Option<Ack> {
-        self.responder.take_ack()
+        let ack = self.responder.take_ack()?;
+        if let Some((sent, _)) = Counter::of_nak(ack.syndrome) {
+            self.queue.wire.count(sent, 1);
+        }
+        Some(ack)
     }
 }
 
@@ -201,7 +205,9 @@ impl Receiver {
             window: &mut self.window,
             recent: &self.recent,
             payload,
+            request: None,
             origin: None,
+            denied: false,
         };
         (&mut self.responder, queue)
     }
@@ -232,7 +238,7 @@ impl Receiver {
             let is_ipv4 = ends.local.to_ipv4_mapped().is_some();
             return Some(Network { is_ipv4, vlan });
         };
-        self.wire.port.count(reason, 1);
+        qp.count_drop_at(self.wire.port(), reason, 1);
         None
     }
 
@@ -250,7 +256,7 @@ impl Receiver {
         let (state, packets) = (qp.state(), burst.packet_count());
         let ready = matches!(state, State::Rtr | State::Rts | State::Sqd | State::Sqe);
         if burst.service != qp.service() {
-            (qp.device.common.addresses).count_drop(ends, Counter::RxDropOpcode, packets);
+            qp.count_drop(ends, Counter::RxDropOpcode, packets);
             return Ok(());
         }
 
@@ -261,10 +267,10 @@ impl Receiver {
             let mut payload = WithGrh::new(grh, *deth, burst, payload);
             let (responder, mut queue) = self.split(qp, &mut payload);
             queue.origin = Some((deth.source.get(), network));
-            responder.receive(&mut queue, burst)
+            queue.receive(responder, burst)
         } else if self.wire.admit(qp, ready, ends, pkey, packets) {
             let (responder, mut queue) = self.split(qp, payload);
-            let outcome = responder.receive(&mut queue, burst);
+            let outcome = queue.receive(responder, burst);
             if outcome.first_request && state == State::Rtr {
                 qp.events.raise(Event::Established);
             }
@@ -301,7 +307,7 @@ impl Receiver {
     #[inline]
     fn answer(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
         let (mut answers, wire) = self.answers(qp);
-        let mut udp = Outbound::new(&qp.device, wire, bh, Traffic::Responses);
+        let mut udp = Outbound::new(qp, wire, bh, Traffic::Responses);
         let mut may_stop = false;
         while answers.are_owed() {
             // A flood of requests can use up the budget, so one response is sent in any case.

@@ -33,6 +33,7 @@ use crate::{
         SendHeader,
         Window, //
     },
+    trace, //
 };
 use rdma::{
     bh::BhDisabled,
@@ -138,6 +139,9 @@ impl Sender {
     pub(super) fn reset(&mut self, qp: &Qp) {
         qp.send_pager.reset();
         self.window.discard(&qp.sq);
+        if let Some(histogram) = qp.timing() {
+            histogram.restart(self.window.oldest());
+        }
         self.requester = Requester::new(self.window.oldest());
         self.fetching = false;
     }
@@ -184,7 +188,7 @@ impl Sender {
             bh,
             requester: &mut self.requester,
             queue: Queue::new(qp, &self.wire, &mut self.window, &self.recent),
-            udp: Outbound::new(&qp.device, &self.wire, bh, Traffic::Requests),
+            udp: Outbound::new(qp, &self.wire, bh, Traffic::Requests),
             qkey: self.qkey,
             fetching: &mut self.fetching,
         }
@@ -246,6 +250,7 @@ impl Job for Sender {
             if !wire.admit(qp, ready, ends, packet.pkey, 1) {
                 return None;
             }
+            trace::receive(&wire.meter, || (&packet.body).into());
             match &packet.body {
                 Body::Ack(ack) => queue.acknowledge(requester, ack),
                 Body::Response(response) => {
@@ -263,6 +268,7 @@ impl Job for Sender {
     }
 
     fn advance(&mut self, qp: &Qp, bh: &BhDisabled, budget: &mut Budget) -> bool {
+        qp.time_posts();
         let mut unfinished = false;
         match qp.state() {
             State::Error => self.requester.fail(),

@@ -16,11 +16,16 @@ use crate::{
         RecvHeader,
         SendHeader, //
     },
+    telemetry::BoundSet, //
 };
+use core::net::Ipv6Addr;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::Mutex, //
+    sync::{
+        Arc,
+        Mutex, //
+    },
 };
 use rdma::{
     bh,
@@ -65,6 +70,16 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
+    /// Has the QP count in `set`, or with none in its port's.
+    pub(crate) fn count_in(&self, set: Option<&Arc<BoundSet>>) {
+        let qp = &self.qp;
+        bh::without(|bh| {
+            qp.send.lock(bh).wire.meter.bound = set.cloned();
+            qp.receive.lock(bh).wire.meter.bound = set.cloned();
+            qp.catch_up(bh);
+        });
+    }
+
     /// Makes this its port's QP 1, or no longer, if it is of that type.
     fn publish_gsi(&self, published: bool) {
         let port = self.qp.device.port(self.locked.control.lock().port());
@@ -113,6 +128,11 @@ impl QueuePair<Rox> for Handle {
         self.locked.control.lock().query(&self.qp)
     }
 
+    fn addresses(&self) -> Option<(Ipv6Addr, Ipv6Addr)> {
+        let ends = self.locked.control.lock().ends()?;
+        Some((ends.local, ends.remote))
+    }
+
     fn attach(&self, gid: [u8; 16]) -> Result {
         let device = &self.qp.device;
         let port = device.port(self.locked.control.lock().port());
@@ -155,6 +175,9 @@ impl QueuePair<Rox> for Handle {
                 return Err(EOPNOTSUPP);
             }
             slots.push(header, request)?;
+            if let Some(histogram) = self.qp.timing() {
+                histogram.posted(slots.next_index());
+            }
         }
         Ok(())
     }

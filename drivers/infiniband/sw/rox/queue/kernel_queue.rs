@@ -57,6 +57,10 @@ impl<H: Header> Slots<H> {
         self.slots.len() as u32
     }
 
+    pub(crate) fn next_index(&self) -> u32 {
+        self.posted as u32
+    }
+
     /// Counts the requests that have not been fetched.
     pub(super) fn len(&self) -> u32 {
         self.posted.wrapping_sub(self.fetched) as u32
@@ -142,7 +146,8 @@ impl<H: Header> KernelQueue<H> {
         self.lock().mode = mode;
     }
 
-    pub(super) fn discard(&self) {
+    /// Forgets all that has been posted, and returns the index that comes next.
+    pub(super) fn discard(&self) -> u32 {
         let slots = &mut *self.lock();
         while slots.fetched != slots.posted {
             if let Some((_, slot)) = slots.get(slots.fetched) {
@@ -150,5 +155,6 @@ impl<H: Header> KernelQueue<H> {
             }
             slots.fetched = slots.fetched.wrapping_add(1);
         }
+        slots.next_index()
     }
 }

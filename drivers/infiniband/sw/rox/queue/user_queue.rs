@@ -135,6 +135,14 @@ impl UserQueue {
         self.update_flags(|flags| flags.doorbell = ask);
     }
 
+    pub(super) fn depth(&self) -> u32 {
+        self.shape.depth
+    }
+
+    pub(super) fn next_index(&self) -> u32 {
+        self.ring.producer()
+    }
+
     /// Returns whether request `index` has been posted.
     #[inline]
     pub(super) fn has(&self, index: u32) -> bool {

@@ -6,14 +6,14 @@ use crate::abi;
 use kernel::{
     c_str,
     macros::paste,
-    prelude::*,
-    sync::Arc, //
+    prelude::*, //
 };
-use rdma::{
-    port::CounterName,
-    shared::SharedMemory, //
+use rdma::port::CounterName;
+use roce::{
+    Event,
+    Nak,
+    Syndrome, //
 };
-use roce::Event;
 
 macro_rules! counters {
     ($($variant:ident: $name:ident in $unit:ident,)*) => {
@@ -28,8 +28,8 @@ macro_rules! counters {
             &[$(CounterName::new(c_str!(stringify!($name))),)*];
 
         paste! {
-            const NAMES_AND_UNITS: &[(&str, u32)] =
-                &[$((stringify!($name), abi::[<ROX_UNIT_ $unit>]),)*];
+            pub(super) const NAMES_AND_UNITS: &[(&CStr, u32)] =
+                &[$((c_str!(stringify!($name)), abi::[<ROX_UNIT_ $unit>]),)*];
 
             $(static_assert!(Counter::$variant as u32 == abi::[<ROX_COUNTER_ $name:upper>]);)*
         }
@@ -85,10 +85,75 @@ counters! {
     RxDropInvalidRequest: rx_drop_invalid_request in PACKETS,
     PageFaults: page_faults in EVENTS,
     RoceAdpRetrans: roce_adp_retrans in EVENTS,
+    TxNakSequence: tx_nak_sequence in PACKETS,
+    TxNakRnr: tx_nak_rnr in PACKETS,
+    TxNakInvalidRequest: tx_nak_invalid_request in PACKETS,
+    TxNakRemoteAccess: tx_nak_remote_access in PACKETS,
+    TxNakRemoteOperation: tx_nak_remote_operation in PACKETS,
+    RxNakSequence: rx_nak_sequence in PACKETS,
+    RxNakRnr: rx_nak_rnr in PACKETS,
+    RxNakInvalidRequest: rx_nak_invalid_request in PACKETS,
+    RxNakRemoteAccess: rx_nak_remote_access in PACKETS,
+    RxNakRemoteOperation: rx_nak_remote_operation in PACKETS,
+    TxDropFault: tx_drop_fault in PACKETS,
+    RxDropFault: rx_drop_fault in PACKETS,
+    FaultDuplicatedPkts: fault_duplicated_pkts in PACKETS,
+    FaultDelayedPkts: fault_delayed_pkts in PACKETS,
+    FaultCorruptedPkts: fault_corrupted_pkts in PACKETS,
+    FaultEvents: fault_events in EVENTS,
 }
 
 /// How many counters a set has.
 pub(crate) const COUNTERS: usize = COUNTER_NAMES.len();
+
+/// Returns whether QPs have the counter with this number. Some packets are known to be for none.
+pub(super) fn is_of_qps(counter: usize) -> bool {
+    const PORT_ONLY: [usize; 2] = [
+        Counter::RxIcrcEncapsulated as usize,
+        Counter::RxDropUnknownQp as usize,
+    ];
+    counter < COUNTERS && !PORT_ONLY.contains(&counter)
+}
+
+impl Counter {
+    pub(crate) fn name(self) -> &'static CStr {
+        NAMES_AND_UNITS.get(self as usize).map_or(c"", |it| it.0)
+    }
+
+    /// Returns whether what it counts has been thrown away.
+    #[inline]
+    pub(crate) fn is_drop(self) -> bool {
+        const FIRST: usize = Counter::RxIcrcEncapsulated as usize;
+        const LAST: usize = Counter::CqDropOverrun as usize;
+        matches!(self as usize, FIRST..=LAST)
+            || matches!(
+                self,
+                Self::OutOfSequence
+                    | Self::OutOfBuffer
+                    | Self::RxDropQkey
+                    | Self::RxDropInvalidRequest
+                    | Self::TxDropFault
+                    | Self::RxDropFault
+            )
+    }
+
+    /// Returns the counters for sending and for receiving a NAK.
+    #[inline]
+    pub(crate) fn of_nak(syndrome: Syndrome) -> Option<(Self, Self)> {
+        Some(match syndrome {
+            Syndrome::Ack => return None,
+            Syndrome::Rnr(_) => (Self::TxNakRnr, Self::RxNakRnr),
+            Syndrome::Nak(Nak::Sequence) => (Self::TxNakSequence, Self::RxNakSequence),
+            Syndrome::Nak(Nak::InvalidRequest) => {
+                (Self::TxNakInvalidRequest, Self::RxNakInvalidRequest)
+            }
+            Syndrome::Nak(Nak::RemoteAccess) => (Self::TxNakRemoteAccess, Self::RxNakRemoteAccess),
+            Syndrome::Nak(Nak::RemoteOperation) => {
+                (Self::TxNakRemoteOperation, Self::RxNakRemoteOperation)
+            }
+        })
+    }
+}
 
 impl From<Event> for Counter {
     #[inline]
@@ -114,24 +179,4 @@ impl From<Event> for Counter {
             Event::AccessDenied => Self::RespRemoteAccessErrors,
         }
     }
-}
-
-/// Makes the table from which a process learns every counter's name and unit.
-pub(crate) fn counter_table() -> Result<Arc<SharedMemory>> {
-    const SIZE: usize = size_of::<abi::rox_counter_desc>();
-
-    let table = SharedMemory::new(COUNTERS * SIZE)?;
-    for (index, (name, unit)) in NAMES_AND_UNITS.iter().enumerate() {
-        let mut desc = abi::rox_counter_desc {
-            counter: index as u16,
-            scope: abi::ROX_SCOPE_PORT as u8,
-            unit: *unit as u8,
-            reserved: 0,
-            name: [0; _],
-        };
-        let room = desc.name.get_mut(..name.len()).ok_or(ENAMETOOLONG)?;
-        room.copy_from_slice(name.as_bytes());
-        table.write(index.saturating_mul(SIZE), &desc)?;
-    }
-    Ok(table)
 }

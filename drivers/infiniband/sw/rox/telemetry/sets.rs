@@ -24,6 +24,16 @@ pub(crate) struct CounterSet {
 }
 
 impl CounterSet {
+    fn new(lease: Option<Lease>) -> Result<Arc<Self>> {
+        let counters = percpu::Counters::new()?;
+        Ok(Arc::new(Self { counters, lease }, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Makes one that takes no place in the pool.
+    pub(crate) fn unpooled() -> Result<Arc<Self>> {
+        Self::new(None)
+    }
+
     /// Adds to a counter, in any context.
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u32) {
@@ -101,8 +111,7 @@ impl Pool {
             (true, None) => self.lease(),
             (false, _) => None,
         };
-        let counters = percpu::Counters::new()?;
-        Ok(Arc::new(CounterSet { counters, lease }, GFP_KERNEL)?)
+        CounterSet::new(lease)
     }
 }
 

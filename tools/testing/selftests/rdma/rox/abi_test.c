@@ -189,6 +189,22 @@ static const struct {
 	COUNTER(RX_DROP_INVALID_REQUEST),
 	COUNTER(PAGE_FAULTS),
 	COUNTER(ROCE_ADP_RETRANS),
+	COUNTER(TX_NAK_SEQUENCE),
+	COUNTER(TX_NAK_RNR),
+	COUNTER(TX_NAK_INVALID_REQUEST),
+	COUNTER(TX_NAK_REMOTE_ACCESS),
+	COUNTER(TX_NAK_REMOTE_OPERATION),
+	COUNTER(RX_NAK_SEQUENCE),
+	COUNTER(RX_NAK_RNR),
+	COUNTER(RX_NAK_INVALID_REQUEST),
+	COUNTER(RX_NAK_REMOTE_ACCESS),
+	COUNTER(RX_NAK_REMOTE_OPERATION),
+	COUNTER(TX_DROP_FAULT),
+	COUNTER(RX_DROP_FAULT),
+	COUNTER(FAULT_DUPLICATED_PKTS),
+	COUNTER(FAULT_DELAYED_PKTS),
+	COUNTER(FAULT_CORRUPTED_PKTS),
+	COUNTER(FAULT_EVENTS),
 };
 
 FIXTURE(device) {
@@ -205,7 +221,38 @@ FIXTURE_TEARDOWN(device)
 	EXPECT_EQ(0, ibv_close_device(self->ctx));
 }
 
-TEST_F(device, lists_every_item_of_every_port)
+static const char *counter_name(int number)
+{
+	char *name = (char *)format("%s", counters[number].identifier);
+
+	for (char *letter = name; *letter; letter++)
+		*letter = tolower(*letter);
+	return name;
+}
+
+static bool lists_qp_item(struct ibv_context *ctx, __u32 index, __u16 counter, const char *name)
+{
+	struct roxdv_counter_item item = {};
+
+	roxdv_query_counter_item(ctx, index, &item, sizeof(item));
+	if (item.item == (1ULL << 56 | counter) && item.counter == counter && !item.port_num &&
+	    item.scope == ROXDV_SCOPE_QP && !strcmp(name, item.name))
+		return true;
+	note("entry %u is %s, with counter %u, and not %s", index, item.name, item.counter, name);
+	return false;
+}
+
+TEST(items_of_qps_have_fixed_numbers)
+{
+	EXPECT_EQ(0x0100001234560003ULL, roxdv_qp_item(0x123456, 3));
+	EXPECT_EQ(0x0100020000010003ULL, roxdv_gsi_item(3, 3));
+	EXPECT_EQ(256, roxdv_latency_limit_ns(0));
+	EXPECT_EQ(640, roxdv_latency_limit_ns(5));
+	EXPECT_EQ(3221225472ULL, roxdv_latency_limit_ns(94));
+	EXPECT_EQ(UINT64_MAX, roxdv_latency_limit_ns(95));
+}
+
+TEST_F(device, lists_every_item)
 {
 	static const __u8 first_units[] = {
 		ROX_UNIT_PACKETS, ROX_UNIT_PACKETS, ROX_UNIT_BYTES, ROX_UNIT_BYTES,
@@ -217,10 +264,8 @@ TEST_F(device, lists_every_item_of_every_port)
 
 	for (int port = 1; port <= 2; port++) {
 		for (int number = 0; number < ARRAY_SIZE(counters); number++) {
-			char *name = strdupa(counters[number].identifier);
+			const char *name = counter_name(number);
 
-			for (char *letter = name; *letter; letter++)
-				*letter = tolower(*letter);
 			EXPECT_EQ(number, counters[number].number);
 
 			ASSERT_EQ(0, roxdv_query_counter_item(self->ctx, index++, &item,
@@ -235,6 +280,20 @@ TEST_F(device, lists_every_item_of_every_port)
 			EXPECT_LE(item.unit, ROX_UNIT_EVENTS);
 		}
 	}
+
+	for (int number = 0; number < ARRAY_SIZE(counters); number++)
+		if (number != ROX_COUNTER_RX_ICRC_ENCAPSULATED &&
+		    number != ROX_COUNTER_RX_DROP_UNKNOWN_QP)
+			EXPECT_TRUE(lists_qp_item(self->ctx, index++, number,
+						  counter_name(number)));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, 0xfe, "latency_requests"));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, 0xff, "latency_sum_ns"));
+	for (int bucket = 0; bucket < 95; bucket++)
+		EXPECT_TRUE(lists_qp_item(self->ctx, index++, 0x100 + bucket,
+					  format("latency_below_%lluns",
+						 (__u64)roxdv_latency_limit_ns(bucket))));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, 0x15f, "latency_longer"));
+
 	EXPECT_EQ(ENOENT, roxdv_query_counter_item(self->ctx, index, &item, sizeof(item)));
 	ASSERT_EQ(0, roxdv_query_device(self->ctx, &attr, sizeof(attr)));
 	EXPECT_EQ(index, attr.num_counter_items);
@@ -274,7 +333,8 @@ TEST_F(device, context_response_is_padded_with_zeros)
 	EXPECT_EQ(0, resp.rox.comp_mask);
 	EXPECT_EQ(0, resp.rox.reserved);
 	EXPECT_TRUE(all_zero(resp.newer, sizeof(resp.newer)));
-	EXPECT_EQ(ARRAY_SIZE(counters), resp.rox.counter_count);
+	/* QPs lack two of the counters, and have two for latency besides the buckets. */
+	EXPECT_EQ(2 * ARRAY_SIZE(counters) + ROX_LATENCY_BUCKETS, resp.rox.counter_count);
 
 	/* Every process sees this table, so none may change it. */
 	desc = mmap(NULL, table->length, PROT_READ, MAP_SHARED, raw.cmd_fd, table->offset);

@@ -25,7 +25,7 @@ FIXTURE_VARIANT_ADD(pair, udp_no_gso) { PATH_UDP_NO_GSO };
 FIXTURE_VARIANT_ADD(pair, udp_one_device) { PATH_UDP_ONE_DEVICE };
 
 struct totals {
-	__u64 value[ROX_COUNTER_PAGE_FAULTS + 1];
+	__u64 value[ROX_COUNTER_FAULT_EVENTS + 1];
 };
 
 static void add_packets(struct totals *from, struct totals *to, __u64 packets, __u64 bytes,
@@ -95,6 +95,25 @@ TEST_F(pair, every_path_counts_as_a_wire_would)
 	}
 }
 
+TEST_F(pair, each_qp_counts_its_own_traffic)
+{
+	for_each(op, operations) {
+		struct pair *pair = CONNECT(.type = op->type, .every_operation = true,
+					    .timeout = 24);
+		__u32 len = op_length(op, 3 * MTU + 1);
+		struct totals a = {}, b = {};
+
+		ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 100));
+		ASSERT_TRUE(transfers(&pair->a, op->opcode, 0, len));
+		add_message(&a, &b, op, len, variant->path != PATH_SAME_DEVICE);
+		for (int counter = 0; counter < ARRAY_SIZE(a.value); counter++)
+			ASSERT_TRUE(qp_counts(&pair->a, counter, a.value[counter]) &&
+				    qp_counts(&pair->b, counter, b.value[counter]))
+				TH_LOG("opcode %d on QP type %d", op->opcode, op->type);
+		pair_destroy(pair);
+	}
+}
+
 TEST_F(pair, bytes_are_payload_over_either_ip_version)
 {
 	const char *addr6 = path_destination(variant->path) == &host_a ? ADDR6_A : ADDR6_B;
@@ -120,11 +139,12 @@ TEST_F(pair, bytes_are_payload_over_either_ip_version)
 TEST_F(pair, items_rise_with_sysfs)
 {
 	const char *device = path_device(variant->path);
-	struct roxdv_counter_item items[64];
+	struct roxdv_counter_item items[128];
 	__u64 before[ARRAY_SIZE(items)];
 	int count = 0;
 
-	while (!roxdv_query_counter_item(self->port_b->ctx, count, &items[count], sizeof(*items))) {
+	while (!roxdv_query_counter_item(self->port_b->ctx, count, &items[count], sizeof(*items)) &&
+	       items[count].scope == ROXDV_SCOPE_PORT) {
 		before[count] = hw_counter(device, 1, items[count].name);
 		ASSERT_LT(++count, ARRAY_SIZE(items));
 	}
@@ -300,6 +320,8 @@ TEST_F(reading, listed_items_are_the_defined_ones)
 	ASSERT_EQ(0, ibv_read_counters_ex(self->counters, NULL, self->values, self->times,
 					  MAX_ITEMS, 0));
 	for (; !roxdv_query_counter_item(self->port->ctx, listed, &item, sizeof(item)); listed++) {
+		if (item.scope != ROXDV_SCOPE_PORT)
+			continue;
 		ASSERT_LT(item.item, MAX_ITEMS);
 		EXPECT_NE(0, self->times[item.item]);
 		self->times[item.item] = 0;

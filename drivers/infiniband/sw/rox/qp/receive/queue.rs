@@ -2,12 +2,14 @@
 
 //! The receive queue and the QP's memory, as the responder sees them.
 
+use super::Responder;
 use crate::{
     abi,
     cq::{
         KernelPart,
         Occasion, //
     },
+    inject::Site,
     memory::{
         self,
         Buffer,
@@ -25,7 +27,8 @@ use crate::{
         RecvHeader,
         Window, //
     },
-    telemetry::Counter, //
+    telemetry::Counter,
+    trace, //
 };
 use rdma::{
     cq::Network,
@@ -37,12 +40,14 @@ use roce::{
     responder::{
         Completion,
         Kind,
+        Outcome,
         ReceiveQueue,
         Right,
         Sink,
         Target, //
     },
     Atomic,
+    Burst,
     PlaceError,
     Qpn,
     Reth,
@@ -54,10 +59,14 @@ pub(super) struct Queue<'a, P> {
     pub(super) wire: &'a Wire,
     pub(super) window: &'a mut Window<RecvHeader>,
     pub(super) recent: &'a Recent,
-    /// Of the burst in hand.
+    /// The burst in hand.
+    pub(super) request: Option<&'a Burst>,
+    /// Of that burst.
     pub(super) payload: P,
     /// If that is a datagram, the QP and the network that it came from.
     pub(super) origin: Option<(u32, Network)>,
+    /// A fault has denied it access. The responder asks again to find the packet that fails.
+    pub(super) denied: bool,
 }
 
 #[inline]
@@ -84,18 +93,38 @@ impl<'a, P> Queue<'a, P> {
             self.qp.pd,
             &self.qp.receive_pager,
             self.recent,
-            &self.wire.port,
+            &self.wire.meter,
         )
     }
 
+    #[inline]
+    fn is_refused(&self, site: Site) -> bool {
+        self.request.is_some() && self.qp.is_refused(site, &self.wire.meter, self.request)
+    }
+
+    #[inline]
+    fn is_denied(&mut self) -> bool {
+        self.denied = self.denied || self.is_refused(Site::Access);
+        self.denied
+    }
+
     fn count_error(&self, status: Status) {
-        let port = &self.wire.port;
-        port.count(Counter::RespCqeError, 1);
+        self.wire.count(Counter::RespCqeError, 1);
         match status {
-            Status::Flushed => port.count(Counter::RespCqeFlushError, 1),
-            Status::LocalLength => port.count(Counter::RespLocalLengthError, 1),
+            Status::Flushed => self.wire.count(Counter::RespCqeFlushError, 1),
+            Status::LocalLength => self.wire.count(Counter::RespLocalLengthError, 1),
             _ => {}
         }
+    }
+}
+
+impl<'a, P: Payload> Queue<'a, &mut P> {
+    /// Has `responder` handle the burst that the payload belongs to.
+    #[inline]
+    pub(super) fn receive(&mut self, responder: &mut Responder, burst: &'a Burst) -> Outcome {
+        trace::receive(&self.wire.meter, || burst.into());
+        self.request = Some(burst);
+        responder.receive(self, burst)
     }
 }
 
@@ -105,6 +134,9 @@ impl<P> ReceiveQueue for Queue<'_, P> {
         let qp = self.qp;
         // What is still in an SRQ is not this QP's to flush.
         if matches!(qp.rq, Posted::Shared(..)) && qp.state() == State::Error {
+            return None;
+        }
+        if self.is_refused(Site::Receive) {
             return None;
         }
         let entry = self.window.fetch(&qp.rq)?;
@@ -143,12 +175,12 @@ impl<P> ReceiveQueue for Queue<'_, P> {
             solicited: completion.solicited,
             shared: false,
         };
-        qp.complete(&qp.recv_cq, &self.wire.port, cqe, kernel, occasion);
+        qp.complete(&qp.recv_cq, &self.wire.meter, cqe, kernel, occasion);
     }
 
     #[inline]
     fn count(&mut self, event: roce::Event, amount: u32) {
-        self.wire.port.count(event.into(), amount);
+        self.wire.count(event.into(), amount);
     }
 }
 
@@ -156,6 +188,7 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
     #[inline]
     fn check(&mut self, reth: &Reth, right: Right) -> bool {
         match right {
+            _ if self.is_denied() => false,
             Right::Write => self.keys().allow(&range(reth), Access::REMOTE_WRITE),
             Right::Read => self.keys().allow(&range(reth), Access::REMOTE_READ),
             Right::Flush(flush) => self.keys().flush(reth, flush),
@@ -172,7 +205,7 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
                     Posted::Shared(srq, _) => srq.pd,
                     _ => qp.pd,
                 };
-                let keys = qp.keys(pd, &qp.receive_pager, self.recent, &self.wire.port);
+                let keys = qp.keys(pd, &qp.receive_pager, self.recent, &self.wire.meter);
                 let entry = self.window.get(self.window.oldest());
                 let buffer = entry.ok_or(PlaceError::Device)?.buffer(&qp.rq);
                 Cursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)
@@ -196,6 +229,9 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
     }
 
     fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError> {
+        if self.is_denied() {
+            return Err(PlaceError::Destination);
+        }
         self.keys().atomic(reth, atomic).map_err(refusal)
     }
 

@@ -24,7 +24,8 @@ use crate::{
         SendHeader,
         Window, //
     },
-    telemetry::Counter, //
+    telemetry::Counter,
+    trace, //
 };
 use rdma::{
     mr::Access,
@@ -57,6 +58,8 @@ pub(in crate::qp) struct Queue<'a, P> {
     pub(super) now_ns: u64,
     /// While an ACK is in hand, whether it has put a completion on the CQ.
     ack_completed: Option<bool>,
+    /// How many packets the requester has said that it sent again.
+    pub(super) resent: u32,
     /// Of the response in hand.
     payload: P,
 }
@@ -87,10 +90,10 @@ fn describe(entry: &Entry<SendHeader>) -> Result<Request, Status> {
 #[inline]
 fn check(qp: &Qp, wire: &Wire, keys: Keys<'_>, entry: &Entry<SendHeader>) -> Option<Status> {
     let most = match entry.header.action {
-        Action::Datagram(to) if to.av.port != wire.port.number.into() => {
+        Action::Datagram(to) if to.av.port != wire.port().number.into() => {
             return Some(Status::LocalQpOperation)
         }
-        Action::Datagram(_) => wire.port.mtu().bytes(),
+        Action::Datagram(_) => wire.port().mtu().bytes(),
         _ => roce::MAX_MESSAGE,
     };
     if !qp.may_post(&entry.header) {
@@ -118,6 +121,7 @@ impl<'a> Queue<'a, ()> {
             recent,
             now_ns: 0,
             ack_completed: None,
+            resent: 0,
             payload: (),
         }
     }
@@ -130,7 +134,7 @@ impl<'a, P> Queue<'a, P> {
             self.qp.pd,
             &self.qp.send_pager,
             self.recent,
-            &self.wire.port,
+            &self.wire.meter,
         )
     }
 
@@ -144,6 +148,7 @@ impl<'a, P> Queue<'a, P> {
             recent: self.recent,
             now_ns: 0,
             ack_completed: None,
+            resent: 0,
             payload,
         }
     }
@@ -151,6 +156,9 @@ impl<'a, P> Queue<'a, P> {
     /// Gives `requester` an ACK or a NAK. All that this completes, completes at one time.
     #[inline]
     pub(in crate::qp) fn acknowledge(&mut self, requester: &mut Requester, ack: &Ack) {
+        if let Some((_, received)) = Counter::of_nak(ack.syndrome) {
+            self.wire.count(received, 1);
+        }
         self.ack_completed = Some(false);
         requester.acknowledge(self, ack);
         self.ack_completed = None;
@@ -188,8 +196,7 @@ impl<'a, P> Queue<'a, P> {
     }
 
     fn count_error(&self, status: Status) {
-        let port = &self.wire.port;
-        port.count(Counter::ReqCqeError, 1);
+        self.wire.count(Counter::ReqCqeError, 1);
         let cause = match status {
             Status::Flushed => Counter::ReqCqeFlushError,
             Status::RemoteAccess => Counter::ReqRemoteAccessErrors,
@@ -198,7 +205,7 @@ impl<'a, P> Queue<'a, P> {
             Status::RnrRetryExceeded => Counter::ReqRnrRetriesExceeded,
             _ => return,
         };
-        port.count(cause, 1);
+        self.wire.count(cause, 1);
     }
 }
 
@@ -210,6 +217,10 @@ impl<P> SendQueue for Queue<'_, P> {
         }
         let keys = self.keys();
         let entry = self.window.fetch(&self.qp.sq)?;
+        self.qp.time_posts();
+        trace::post(&self.wire.meter, || {
+            (entry.wr_id(), entry.header.cqe_opcode(), entry.length)
+        });
         entry.fault = (entry.fault).or_else(|| check(self.qp, self.wire, keys, entry));
         Some(describe(entry))
     }
@@ -217,6 +228,9 @@ impl<P> SendQueue for Queue<'_, P> {
     #[inline]
     fn complete(&mut self, status: Status) {
         let qp = self.qp;
+        if let Some(histogram) = qp.timing() {
+            histogram.completed(self.window.oldest(), status == Status::Success);
+        }
         let Some(request) = self.window.retire(&qp.sq) else {
             return;
         };
@@ -244,11 +258,14 @@ impl<P> SendQueue for Queue<'_, P> {
             solicited: false,
             shared: (self.ack_completed.as_mut()).is_some_and(|it| core::mem::replace(it, true)),
         };
-        qp.complete(&qp.send_cq, &self.wire.port, cqe, kernel, occasion);
+        qp.complete(&qp.send_cq, &self.wire.meter, cqe, kernel, occasion);
     }
 
     fn count(&mut self, event: Event, amount: u32) {
-        self.wire.port.count(event.into(), amount);
+        if event == Event::Retransmitted {
+            self.resent = amount;
+        }
+        self.wire.count(event.into(), amount);
     }
 
     fn now(&mut self) -> u64 {

@@ -23,7 +23,6 @@ use crate::{
     },
     qp::{
         direct::{
-            self,
             Borrowed,
             Peer, //
         },
@@ -32,7 +31,8 @@ use crate::{
         Qp, //
     },
     queue::Action,
-    telemetry::Counter, //
+    telemetry::Counter,
+    trace, //
 };
 use kernel::sync::atomic::Relaxed;
 use rdma::{
@@ -161,11 +161,14 @@ impl Run<'_> {
     fn send(&mut self, transmit: &Transmit, budget: &mut Budget) -> Result<(), Pause> {
         let (qp, wire, burst) = (self.qp, self.queue.wire, &transmit.burst);
         let Some(to) = self.destination(transmit.index) else {
-            wire.port.count(Counter::TxDropNoRoute, 1);
+            wire.count(Counter::TxDropNoRoute, 1);
             return self.record(transmit, Ok(()));
         };
         let peer = (to.is_local).then(|| Peer::find(qp, self.bh, to.ends, to.qpn));
         match peer {
+            Some(Peer::Here(peer)) if qp.may_lose_packets() || peer.may_lose_packets() => {
+                self.send_udp(&to, transmit, budget)
+            }
             Some(Peer::Here(peer)) => match self.send_direct(&peer, &to, transmit, budget) {
                 // One receiver's absent page must not hold up the datagrams for others.
                 Err(Pause::Pace) if to.datagram.is_some() => self.send_udp(&to, transmit, budget),
@@ -173,8 +176,10 @@ impl Run<'_> {
             },
             Some(Peer::Missing) => {
                 let (ends, packets) = (to.ends.reversed(), burst.packet_count());
-                direct::count_sent(wire, packets, burst.length);
-                (qp.device.common.addresses).count_drop(ends, Counter::RxDropUnknownQp, packets);
+                let reason = Counter::RxDropUnknownQp;
+                trace::transmit(&wire.meter, || burst.into());
+                wire.count_copied(packets, burst.length);
+                (qp.device.common.addresses).count_drop(ends, to.qpn.get(), reason, packets);
                 self.record(transmit, Ok(()))
             }
             Some(Peer::Elsewhere) | None => self.send_udp(&to, transmit, budget),
@@ -291,15 +296,24 @@ impl Run<'_> {
             .unwrap_or_else(|| Self::yield_to_runner(budget))
     }
 
+    #[inline]
+    fn sent(&mut self, transmit: &Transmit) {
+        self.requester.sent(&mut self.queue, transmit);
+        if let packets @ 1.. = core::mem::take(&mut self.queue.resent) {
+            let burst = &transmit.burst;
+            trace::retransmit(&self.queue.wire.meter, || (&burst.slice(0, packets)).into());
+        }
+    }
+
     /// Tells the requester how much of a burst has gone.
     #[inline]
     fn record(&mut self, transmit: &Transmit, result: Result<(), Halt>) -> Result<(), Pause> {
         match result {
-            Ok(()) => self.requester.sent(&mut self.queue, transmit),
+            Ok(()) => self.sent(transmit),
             Err(halt) if halt.fault == Fault::Later => {
                 if halt.sent != 0 {
                     let burst = transmit.burst.slice(0, halt.sent);
-                    (self.requester).sent(&mut self.queue, &Transmit { burst, ..*transmit });
+                    self.sent(&Transmit { burst, ..*transmit });
                 }
                 return Err(Pause::Pager);
             }

@@ -198,6 +198,16 @@ bool logged(int log, const char *text)
 	return lines == matches && matches == !!text;
 }
 
+const char *faults_path(const char *name)
+{
+	return format(DEBUGFS "/devices/%s/faults", name);
+}
+
+int inject(const char *name, const char *lines)
+{
+	return write_file(faults_path(name), lines);
+}
+
 __u64 pool_free(void)
 {
 	return read_number(DEBUGFS "/free_counter_sets");

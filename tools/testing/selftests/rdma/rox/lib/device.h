@@ -31,6 +31,9 @@ int config_remove(const char *name);
 void device_create(const char *name, const char *netdevs, const char *settings);
 bool device_exists(const char *name);
 void device_switch(const char *name, const char *which, bool on);
+/* The device's "faults" file, and a write to it. */
+const char *faults_path(const char *name);
+int inject(const char *name, const char *lines);
 void devices_remove(void);
 
 /* Loads the module afresh, with these parameters. */

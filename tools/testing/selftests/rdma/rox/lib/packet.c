@@ -97,6 +97,14 @@ void packet_send(struct wire wire, struct packet *packet)
 	REQUIRE(sendto(wire.out, packet, packet->len, 0, (struct sockaddr *)&to, sizeof(to)) > 0);
 }
 
+bool packet_is_intact(const struct packet *packet)
+{
+	const size_t covered = packet->len - ICRC_LEN;
+	const __le32 expected = icrc(packet, covered);
+
+	return !memcmp(&expected, (const __u8 *)packet + covered, ICRC_LEN);
+}
+
 bool packet_arrives(struct wire wire, struct packet *packet, __u8 opcode, __u32 psn)
 {
 	ssize_t len;

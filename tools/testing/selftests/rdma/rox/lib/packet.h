@@ -12,9 +12,12 @@ enum {
 	RC_SEND_FIRST = 0x00,
 	RC_SEND_MIDDLE = 0x01,
 	RC_SEND_LAST = 0x02,
+	RC_SEND_LAST_IMM = 0x03,
 	RC_SEND_ONLY = 0x04,
+	RC_SEND_ONLY_IMM = 0x05,
 	RC_WRITE_FIRST = 0x06,
 	RC_WRITE_MIDDLE = 0x07,
+	RC_WRITE_LAST = 0x08,
 	RC_WRITE_LAST_IMM = 0x09,
 	RC_WRITE_ONLY = 0x0a,
 	RC_WRITE_ONLY_IMM = 0x0b,
@@ -42,6 +45,7 @@ enum {
 #define AETH_RNR_NAK 0x20
 #define AETH_NAK_SEQUENCE 0x60
 #define AETH_NAK_INVALID 0x61
+#define AETH_NAK_ACCESS 0x62
 
 struct bth {
 	__u8 opcode;
@@ -82,6 +86,7 @@ void packet_add(struct packet *packet, const void *data, size_t len);
 /* Sets the lengths and appends the ICRC. */
 void packet_seal(struct packet *packet);
 void packet_send(struct wire wire, struct packet *packet);
+bool packet_is_intact(const struct packet *packet);
 /* Waits for a packet, and checks its ICRC, opcode and PSN. */
 bool packet_arrives(struct wire wire, struct packet *packet, __u8 opcode, __u32 psn);
 

@@ -361,17 +361,34 @@ __u64 port_item(int port_num, enum rox_counter counter)
 	       (__u64)(port_num - 1) << ROX_ITEM_OBJECT_SHIFT | counter;
 }
 
-__u64 counted(struct port *port, enum rox_counter counter)
+static __u64 read_item(struct port *port, uint64_t item)
 {
-	uint64_t item = port_item(port->num, counter), value;
+	uint64_t value;
 
 	REQUIRE(port->counters);
 	REQUIRE(!ibv_read_counters_ex(port->counters, &item, &value, NULL, 1, 0));
 	return value;
 }
 
+__u64 counted(struct port *port, enum rox_counter counter)
+{
+	return read_item(port, port_item(port->num, counter));
+}
+
 bool counts(struct port *port, enum rox_counter counter, __u64 value)
 {
 	WAIT_FOR(counted(port, counter) >= value);
 	return same_field(format("counter %d", counter), value, counted(port, counter));
+}
+
+__u64 qp_counted(struct end *end, __u16 counter)
+{
+	return read_item(end->port, (__u64)ROX_SCOPE_QP << ROX_ITEM_SCOPE_SHIFT |
+				    (__u64)end->qp->qp_num << ROX_ITEM_OBJECT_SHIFT | counter);
+}
+
+bool qp_counts(struct end *end, __u16 counter, __u64 value)
+{
+	WAIT_FOR(qp_counted(end, counter) >= value);
+	return same_field(format("the QP's counter %d", counter), value, qp_counted(end, counter));
 }

@@ -172,5 +172,8 @@ __u64 port_item(int port_num, enum rox_counter counter);
 __u64 counted(struct port *port, enum rox_counter counter);
 /* Waits for it to reach @value, and checks that it has not passed it. */
 bool counts(struct port *port, enum rox_counter counter, __u64 value);
+/* Both of those for a QP's own counter, which may be one of its histogram. */
+__u64 qp_counted(struct end *end, __u16 counter);
+bool qp_counts(struct end *end, __u16 counter, __u64 value);
 
 #endif

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Injected faults in what a QP sends.
+//!
+//! The same-device path has no packets to strike. So while one of its two QPs can meet such a fault,
+//! they exchange packets, which go round here and not by the network stack.
+
+use super::{
+    Destination,
+    Failure,
+    Outbound,
+    INTACT, //
+};
+use crate::{
+    inject::{
+        Effect,
+        Opcode,
+        Site, //
+    },
+    memory::Payload,
+    path::{
+        self,
+        Ends,
+        Summary,
+        Traffic, //
+    },
+    qp::Held,
+    telemetry::Counter, //
+};
+use core::ops::Range;
+use kernel::{
+    alloc::flags::__GFP_NOWARN,
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
+use rdma::span::Span;
+use roce::wire::Headers;
+
+const CORRUPT: u32 = 1;
+
+/// A packet that no longer depends on its sender's memory.
+pub(crate) struct Outgoing {
+    pub(crate) traffic: Traffic,
+    destination: Destination,
+    /// Those of the QP's connection then.
+    ends: Option<Ends>,
+    headers: Headers,
+    payload: KVec<u8>,
+}
+
+fn copy(payload: &mut impl Payload, bytes: Range<usize>) -> Result<KVec<u8>, Failure> {
+    let mut copy = KVec::from_elem(0, bytes.len(), GFP_ATOMIC | __GFP_NOWARN).or(Err(ENOMEM))?;
+    let mut done = 0;
+    while let Some(room @ [_, ..]) = copy.get_mut(done..) {
+        let span = payload.span(bytes.start.wrapping_add(done), room.len());
+        done = done.wrapping_add(span.ok_or(Failure::Unreadable)?.read(room));
+    }
+    Ok(copy)
+}
+
+impl Outbound<'_> {
+    /// Returns whether the packets for `destination` would take the same-device path.
+    fn stays_here(&self, destination: &Destination) -> bool {
+        let (device, wire) = (&self.qp.device, self.wire);
+        device.switches.same_device.load(Relaxed)
+            && match destination {
+                Destination::Peer => wire.ends().is_some_and(|ends| wire.is_local(device, ends)),
+                Destination::Datagram { gid_index, address } => {
+                    let source = device.common.addresses.at(wire.port(), *gid_index, self.bh);
+                    source.is_some_and(|it| path::is_local(device, it.towards(address.destination)))
+                }
+            }
+    }
+
+    #[inline(never)]
+    pub(super) fn must_tamper(&self, destination: &Destination) -> bool {
+        self.qp.may_meet_fault(Site::Tx) || self.stays_here(destination)
+    }
+
+    /// Adds a packet as the rules would have it, unless it is unreadable.
+    #[cold]
+    pub(super) fn tamper(
+        &mut self,
+        destination: &Destination,
+        headers: &Headers,
+        payload: &mut impl Payload,
+        bytes: Range<usize>,
+    ) -> bool {
+        // First, so that the rules see a packet once, however long its pages take.
+        let payload = match copy(payload, bytes) {
+            Ok(payload) => payload,
+            Err(failure) => return self.give_up(failure),
+        };
+        self.strike(Outgoing {
+            traffic: self.traffic,
+            destination: *destination,
+            ends: self.wire.ends(),
+            headers: *headers,
+            payload,
+        });
+        true
+    }
+
+    fn strike(&mut self, packet: Outgoing) {
+        let (qp, wire, headers) = (self.qp, self.wire, &packet.headers);
+        let opcode = headers.as_bytes().first().copied().unwrap_or_default();
+        let opcodes = [
+            Opcode::Kind(Summary::from(headers).kind),
+            Opcode::Bth(opcode),
+        ];
+        let counter = match (qp.device.injector).judge(Site::Tx, qp.number, wire.port(), &opcodes) {
+            None => return self.emit(&packet, INTACT),
+            Some(Effect::Refuse) => Counter::TxDropFault,
+            Some(Effect::Corrupt) => {
+                self.emit(&packet, CORRUPT);
+                Counter::FaultCorruptedPkts
+            }
+            Some(Effect::Duplicate) => {
+                self.emit(&packet, INTACT);
+                self.emit(&packet, INTACT);
+                Counter::FaultDuplicatedPkts
+            }
+            Some(Effect::Delay { ns }) => (qp.hold(Held::Outgoing(packet), ns))
+                .map_or(Counter::TxDropFault, |()| Counter::FaultDelayedPkts),
+        };
+        wire.count(counter, 1);
+    }
+
+    /// Adds a packet that has been delayed, unless its QP has another peer by now.
+    pub(crate) fn release(&mut self, packet: &Outgoing) {
+        if packet.ends == self.wire.ends() {
+            self.emit(packet, INTACT);
+        } else {
+            self.wire.count(Counter::TxDropNoRoute, 1);
+        }
+    }
+
+    fn emit(&mut self, packet: &Outgoing, damage: u32) {
+        let (to, stays) = (&packet.destination, self.stays_here(&packet.destination));
+        if stays {
+            self.flush();
+        }
+        let (mut payload, bytes) = (Span::from(&packet.payload[..]), 0..packet.payload.len());
+        match self.try_add(to, &packet.headers, &mut payload, bytes, 1, damage) {
+            Ok(()) if stays => self.loop_back(),
+            Ok(()) => {}
+            Err(failure) => _ = self.give_up(failure),
+        }
+    }
+
+    /// Has the one packet that has been added arrive soon. Doing that at once could nest deeply.
+    fn loop_back(&mut self) {
+        let (qp, wire, Some(filling)) = (self.qp, self.wire, self.filling.take()) else {
+            return;
+        };
+        let held = (filling.batch.loop_back())
+            .and_then(|datagram| Held::keep(qp, &datagram, datagram.bytes()))
+            .and_then(|packet| qp.hold(Held::Looped(packet), 0));
+        match held {
+            Ok(()) => wire.count_copied(1, filling.payload_bytes),
+            Err(_) => wire.count(Counter::TxDropNoMemory, 1),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Histograms of the time from a send request's doorbell to its completion.
+
+use crate::abi;
+use kernel::{
+    new_mutex, new_spinlock_irq,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex,
+        SpinLockIrq, //
+    },
+};
+use rdma::time;
+
+const LAST_BUCKET: u32 = abi::ROX_LATENCY_BUCKETS - 1;
+
+/// Returns what a bucket's latencies are below. The last has no limit.
+pub(super) fn limit_ns(bucket: u32) -> Option<u64> {
+    let quarters = u64::from(4 | (bucket % 4));
+    (bucket < LAST_BUCKET).then(|| quarters.wrapping_shl((bucket / 4).wrapping_add(6)))
+}
+
+fn bucket_of(ns: u64) -> u32 {
+    let Some(octave) = (ns >> 8).checked_ilog2() else {
+        return 0;
+    };
+    let quarter = ns.wrapping_shr(octave.wrapping_add(6)) as u32 % 4;
+    (octave.wrapping_mul(4) | quarter)
+        .wrapping_add(1)
+        .min(LAST_BUCKET)
+}
+
+/// The counters objects of a device that have asked for histograms.
+#[pin_data]
+pub(crate) struct Watchers {
+    #[pin]
+    count: Mutex<usize>,
+    /// Ends when the last of them goes. A histogram runs during the period in which it was read.
+    period: Atomic<u64>,
+}
+
+impl Watchers {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let watchers = pin_init!(Self {
+            count <- new_mutex!(0),
+            period: Atomic::new(1),
+        });
+        Arc::pin_init(watchers, GFP_KERNEL)
+    }
+
+    pub(super) fn join(self: &Arc<Self>) -> Watch {
+        let mut count = self.count.lock();
+        *count = count.wrapping_add(1);
+        Watch(self.clone())
+    }
+}
+
+/// Keeps the period from ending.
+pub(super) struct Watch(Arc<Watchers>);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut count = self.0.count.lock();
+        *count = count.wrapping_sub(1);
+        if *count == 0 {
+            self.0.period.add(1, Relaxed);
+        }
+    }
+}
+
+/// When the requests from `start` up to `end` were first seen.
+#[derive(Clone, Copy, Default)]
+struct Sighting {
+    start: u32,
+    end: u32,
+    ns: u64,
+}
+
+/// A ring of them, whose indices run free. A process that lies can spoil only its own figures.
+struct Sightings {
+    /// As many as the send queue has entries, which is a power of two.
+    ring: KVVec<Sighting>,
+    added: usize,
+    removed: usize,
+    /// The first request that has not been seen.
+    unseen: u32,
+}
+
+fn is_before(index: u32, other: u32) -> bool {
+    other.wrapping_sub(index) as i32 > 0
+}
+
+impl Sightings {
+    fn slot(&mut self, index: usize) -> Option<&mut Sighting> {
+        let position = index & self.ring.len().wrapping_sub(1);
+        self.ring.get_mut(position)
+    }
+
+    fn add(&mut self, end: u32, clock: impl FnOnce() -> u64) -> Option<()> {
+        let start = self.unseen;
+        if is_before(start, end) && self.added.wrapping_sub(self.removed) < self.ring.len() {
+            let ns = clock();
+            *self.slot(self.added)? = Sighting { start, end, ns };
+            (self.added, self.unseen) = (self.added.wrapping_add(1), end);
+        }
+        Some(())
+    }
+
+    /// Returns when the oldest request was seen, if it has been.
+    fn take(&mut self, index: u32) -> Option<u64> {
+        if self.removed == self.added {
+            return None;
+        }
+        let oldest = *self.slot(self.removed)?;
+        if !is_before(index.wrapping_add(1), oldest.end) {
+            self.removed = self.removed.wrapping_add(1);
+        }
+        (!is_before(index, oldest.start)).then_some(oldest.ns)
+    }
+}
+
+#[pin_data]
+pub(crate) struct Histogram {
+    #[pin]
+    sightings: SpinLockIrq<Sightings>,
+    watchers: Arc<Watchers>,
+    period: Atomic<u64>,
+    requests: Atomic<u64>,
+    sum_ns: Atomic<u64>,
+    buckets: [Atomic<u64>; abi::ROX_LATENCY_BUCKETS as usize],
+}
+
+impl Histogram {
+    /// Makes one that is not running, for a send queue of this depth.
+    pub(crate) fn new(watchers: &Arc<Watchers>, depth: u32) -> Result<Pin<KBox<Self>>> {
+        let sightings = Sightings {
+            ring: KVVec::from_elem(Sighting::default(), depth as usize, GFP_KERNEL_ACCOUNT)?,
+            added: 0,
+            removed: 0,
+            unseen: 0,
+        };
+        let histogram = pin_init!(Self {
+            sightings <- new_spinlock_irq!(sightings),
+            watchers: watchers.clone(),
+            period: Atomic::new(0),
+            requests: Atomic::new(0),
+            sum_ns: Atomic::new(0),
+            buckets <- pin_init::init_array_from_fn(|_| Atomic::new(0)),
+        });
+        KBox::pin_init(histogram, GFP_KERNEL_ACCOUNT)
+    }
+
+    #[inline]
+    pub(crate) fn is_running(&self) -> bool {
+        self.period.load(Relaxed) == self.watchers.period.load(Relaxed)
+    }
+
+    /// Times the requests from `next` on, and none before it, until the period ends.
+    pub(crate) fn restart(&self, next: u32) {
+        let mut sightings = self.sightings.lock();
+        (sightings.removed, sightings.unseen) = (sightings.added, next);
+        let period = self.watchers.period.load(Relaxed);
+        self.period.store(period, Relaxed);
+    }
+
+    /// Records that the requests before `end` have been posted, in any context.
+    #[cold]
+    pub(crate) fn posted(&self, end: u32) {
+        self.sightings.lock().add(end, time::monotonic_ns);
+    }
+
+    /// Records that request `index`, the oldest, has ended. Only the send half's runner may.
+    #[cold]
+    pub(crate) fn completed(&self, index: u32, succeeded: bool) {
+        let posted_ns = self.sightings.lock().take(index);
+        let Some(posted_ns) = posted_ns.filter(|_| succeeded) else {
+            return;
+        };
+        let ns = time::monotonic_ns().saturating_sub(posted_ns);
+        let add = |to: &Atomic<u64>, it| to.store(to.load(Relaxed).wrapping_add(it), Relaxed);
+        if let Some(bucket) = self.buckets.get(bucket_of(ns) as usize) {
+            add(bucket, 1);
+        }
+        add(&self.sum_ns, ns);
+        add(&self.requests, 1);
+    }
+
+    /// Returns whether a histogram has the counter with this number.
+    pub(super) fn has(counter: u32) -> bool {
+        (abi::ROX_LATENCY_REQUESTS..=abi::ROX_LATENCY_FIRST_BUCKET + LAST_BUCKET).contains(&counter)
+    }
+
+    pub(super) fn read(&self, counter: u32) -> Option<u64> {
+        let value = match counter {
+            abi::ROX_LATENCY_REQUESTS => &self.requests,
+            abi::ROX_LATENCY_SUM_NS => &self.sum_ns,
+            _ => (self.buckets).get(counter.checked_sub(abi::ROX_LATENCY_FIRST_BUCKET)? as usize)?,
+        };
+        Some(value.load(Relaxed))
+    }
+}
+
+#[kunit_tests(rox_latency)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_limit_begins_the_next_bucket() {
+        assert_eq!((limit_ns(0), limit_ns(1)), (Some(256), Some(320)));
+        assert_eq!(limit_ns(94), Some(3_221_225_472));
+        for (bucket, next) in (0..LAST_BUCKET).zip(1..) {
+            let limit = limit_ns(bucket).unwrap_or(0);
+            assert_eq!(bucket_of(limit.wrapping_sub(1)), bucket);
+            assert_eq!(bucket_of(limit), next);
+        }
+        assert_eq!((bucket_of(0), bucket_of(u64::MAX)), (0, LAST_BUCKET));
+    }
+
+    #[test]
+    fn each_request_has_the_time_of_its_first_sighting() -> Result {
+        let mut sightings = Sightings {
+            ring: KVVec::from_elem(Sighting::default(), 4, GFP_KERNEL)?,
+            added: 0,
+            removed: 0,
+            unseen: u32::MAX,
+        };
+        for (end, ns) in [(1, 10), (1, 20), (0, 30), (2, 40)] {
+            sightings.add(end, || ns);
+        }
+        let times = [u32::MAX - 1, u32::MAX, 0, 1, 2].map(|index| sightings.take(index));
+        assert_eq!(times, [None, Some(10), Some(10), Some(40), None]);
+        Ok(())
+    }
+}

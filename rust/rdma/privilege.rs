@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whose objects a process may inspect.
+
+use crate::bindings;
+use core::{
+    cell::OnceCell,
+    marker::PhantomData, //
+};
+
+/// The process that made an object, and the context that it is in.
+///
+/// # Invariants
+///
+/// `process` holds a reference.
+pub struct Creator {
+    process: *mut bindings::pid,
+    /// An address, which is unique because no object outlives its context.
+    context: usize,
+}
+
+// SAFETY: Any thread may drop a reference to a pid.
+unsafe impl Send for Creator {}
+
+// SAFETY: The pointer is only compared.
+unsafe impl Sync for Creator {}
+
+impl Creator {
+    pub(crate) fn current(context: *mut bindings::ib_ucontext) -> Self {
+        // INVARIANT: The helper takes a reference.
+        Self {
+            // SAFETY: Has no preconditions.
+            process: unsafe { bindings::current_process_get() },
+            context: context.addr(),
+        }
+    }
+}
+
+impl Drop for Creator {
+    fn drop(&mut self) {
+        // SAFETY: Gives up the reference of the type invariant.
+        unsafe { bindings::put_pid(self.process) };
+    }
+}
+
+/// The current task, during a system call on a device.
+///
+/// # Invariants
+///
+/// `device` is valid during `'a`.
+pub struct Caller<'a> {
+    device: *mut bindings::ib_device,
+    identity: Creator,
+    is_admin: OnceCell<bool>,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Caller<'_> {
+    /// # Safety
+    ///
+    /// `context` must be that of the current system call, for as long as the result lives.
+    #[cfg_attr(not(HAVE_READ_COUNTERS_EX), expect(dead_code))]
+    pub(crate) unsafe fn new(context: *mut bindings::ib_ucontext) -> Self {
+        // INVARIANT: A device outlives the calls on it.
+        Self {
+            // SAFETY: By the safety requirements.
+            device: unsafe { (*context).device },
+            identity: Creator::current(context),
+            is_admin: OnceCell::new(),
+            _call: PhantomData,
+        }
+    }
+
+    /// Returns whether it has `CAP_NET_ADMIN`, or an object with this creator is its own.
+    ///
+    /// That is so if its process made the object, or if it has been handed the object's context.
+    pub fn may_inspect(&self, creator: Option<&Creator>) -> bool {
+        let us = &self.identity;
+        creator.is_some_and(|it| it.process == us.process || it.context == us.context)
+            || *self.is_admin.get_or_init(|| {
+                // SAFETY: The device is valid by the type invariant.
+                unsafe { bindings::current_administers(self.device) }
+            })
+    }
+}
