@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Objects and processes that go while their traffic is under way. */
+#include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -20,18 +21,28 @@ FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
 
 static const enum ibv_wr_opcode movers[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND };
 
-/* Posts more than one run can carry, so that most is still to come on return. */
-static void start_traffic(struct end *from, enum ibv_wr_opcode opcode)
+static void post_batch(struct end *from, enum ibv_wr_opcode opcode)
 {
 	struct request reqs[DEPTH];
 
 	for (int id = 0; id < DEPTH; id++) {
-		if (op_takes_receive(opcode))
-			REQUIRE(!post_recv(from->peer, id, 0, LEN));
 		request_init(&reqs[id], from, opcode, id, 0, LEN);
 		reqs[id].wr.next = id + 1 < DEPTH ? &reqs[id + 1].wr : NULL;
 	}
 	REQUIRE(!submit(from, reqs));
+}
+
+static void post_receives(struct end *end, enum ibv_wr_opcode opcode)
+{
+	for (int id = 0; id < DEPTH && op_takes_receive(opcode); id++)
+		REQUIRE(!post_recv(end, id, 0, LEN));
+}
+
+/* Posts more than one run can carry, so that some may be still to come on return. */
+static void start_traffic(struct end *from, enum ibv_wr_opcode opcode)
+{
+	post_receives(from->peer, opcode);
+	post_batch(from, opcode);
 }
 
 /* Waits for all of that to complete, in order and with no success after a failure. */
@@ -50,24 +61,45 @@ static bool drains(struct end *end, int *failures)
 	return true;
 }
 
+struct stream {
+	struct end *from;
+	enum ibv_wr_opcode opcode;
+	bool begun;
+	int failures;
+};
+
+static void *stream_until_failure(void *arg)
+{
+	const __u64 deadline = now_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
+	struct stream *stream = arg;
+
+	do {
+		__atomic_store_n(&stream->begun, true, __ATOMIC_RELAXED);
+		post_batch(stream->from, stream->opcode);
+	} while (drains(stream->from, &stream->failures) && !stream->failures &&
+		 now_ns(CLOCK_MONOTONIC) < deadline);
+	return NULL;
+}
+
+/* The QP that goes is the target of another thread's stream, and has requests of its own. */
 TEST_F_TIMEOUT(pair, qp_and_cq, SOAK_TIMEOUT)
 {
-	int failures = 0;
-
 	for (int round = 0; round < rounds(6, SOAK_ROUNDS); round++) {
 		struct pair *pair = pair_connect(self->port_a, self->port_b, BUSY_OPTIONS);
-		bool sender_goes = round % 2;
-		struct end *gone = sender_goes ? &pair->a : &pair->b;
+		struct stream stream = { &pair->a, movers[round % ARRAY_SIZE(movers)] };
+		pthread_t thread;
 
-		ASSERT_EQ(0, ibv_req_notify_cq(gone->cq, 0));
-		start_traffic(&pair->a, movers[round % ARRAY_SIZE(movers)]);
-		end_destroy(gone);
-		if (!sender_goes)
-			ASSERT_TRUE(drains(&pair->a, &failures));
-		end_destroy(gone->peer);
+		ASSERT_EQ(0, ibv_req_notify_cq(pair->b.cq, 0));
+		post_receives(&pair->b, stream.opcode);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, stream_until_failure, &stream));
+		ASSERT_TRUE(WAIT_FOR(__atomic_load_n(&stream.begun, __ATOMIC_RELAXED)));
+		post_batch(&pair->b, round % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
+		end_destroy(&pair->b);
+		ASSERT_EQ(0, pthread_join(thread, NULL));
+		ASSERT_EQ(1, stream.failures);
+		end_destroy(&pair->a);
 		free(pair);
 	}
-	TH_LOG("%d senders lost their peer in mid-stream", failures);
 	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 5000));
 }
 
