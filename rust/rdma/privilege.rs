@@ -1,12 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whose objects a process may inspect.
+//! Whom objects belong to, and whose a process may inspect.
 
 use crate::bindings;
 use core::{
     cell::OnceCell,
-    marker::PhantomData, //
+    marker::PhantomData,
+    num::NonZero, //
 };
+use kernel::task::Kuid;
+
+/// Tells a context from every other that exists at the same time. No object outlives its context.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ContextId(NonZero<usize>);
+
+impl ContextId {
+    pub(crate) fn of(context: *mut bindings::ib_ucontext) -> Self {
+        Self(NonZero::new(context.addr()).unwrap_or(NonZero::<usize>::MAX))
+    }
+}
+
+/// Returns the user who answers for the current task.
+///
+/// That is its effective user, unless another one has made a user namespace that it is in.
+pub fn current_user() -> Kuid {
+    // SAFETY: Has no preconditions.
+    let val = unsafe { bindings::current_responsible_uid() };
+    Kuid::from_raw(kernel::bindings::kuid_t { val })
+}
 
 /// The process that made an object, and the context that it is in.
 ///
@@ -15,8 +36,7 @@ use core::{
 /// `process` holds a reference.
 pub struct Creator {
     process: *mut bindings::pid,
-    /// An address, which is unique because no object outlives its context.
-    context: usize,
+    context: ContextId,
 }
 
 // SAFETY: Any thread may drop a reference to a pid.
@@ -31,7 +51,7 @@ impl Creator {
         Self {
             // SAFETY: Has no preconditions.
             process: unsafe { bindings::current_process_get() },
-            context: context.addr(),
+            context: ContextId::of(context),
         }
     }
 }

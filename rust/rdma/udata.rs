@@ -10,7 +10,10 @@
 use crate::{
     bindings,
     mmap,
-    privilege::Creator,
+    privilege::{
+        ContextId,
+        Creator, //
+    },
     shared::SharedMemory, //
 };
 use core::marker::PhantomData;
@@ -101,6 +104,12 @@ impl Udata<'_> {
         to_result(unsafe {
             bindings::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len())
         })
+    }
+
+    /// Returns the context that the call is in.
+    pub fn context_id(&self) -> ContextId {
+        // SAFETY: `raw` is valid by the type invariant.
+        ContextId::of(unsafe { bindings::udata_to_ucontext(self.raw) })
     }
 
     /// Returns who is making the call.

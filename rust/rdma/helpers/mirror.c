@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cred.h>
 #include <linux/hmm.h>
 #include <linux/memcontrol.h>
 #include <linux/memremap.h>
@@ -48,19 +49,79 @@ bool rdma_helper_mirror_is_stale(struct mmu_interval_notifier *notifier,
 	return mmu_interval_read_retry(notifier, sequence);
 }
 
-/* Charges what this task allocates to the process, and returns whom it did. */
-struct mem_cgroup *
-rdma_helper_mirror_charge_begin(struct mmu_interval_notifier *notifier)
+const struct cred *rdma_helper_get_current_cred(void)
 {
-	return set_active_memcg(get_mem_cgroup_from_mm(notifier->mm));
+	return get_current_cred();
 }
 
-void rdma_helper_mirror_charge_end(struct mem_cgroup *previous)
+void rdma_helper_put_cred(const struct cred *cred)
 {
-	mem_cgroup_put(set_active_memcg(previous));
+	put_cred(cred);
 }
 
-/* Finds the frames of @count pages. They hold until @sequence is stale. */
+/* Whom a task pays as, for memory and for disk blocks. */
+struct rdma_payer {
+	struct mem_cgroup *memcg;
+	const struct cred *cred;
+};
+
+/* Has this task act for the process, and returns for whom it did. */
+struct rdma_payer
+rdma_helper_mirror_charge_begin(struct mmu_interval_notifier *notifier,
+				const struct cred *cred)
+{
+	return (struct rdma_payer){
+		set_active_memcg(get_mem_cgroup_from_mm(notifier->mm)),
+		override_creds(cred),
+	};
+}
+
+void rdma_helper_mirror_charge_end(struct rdma_payer previous)
+{
+	revert_creds(previous.cred);
+	mem_cgroup_put(set_active_memcg(previous.memcg));
+}
+
+static bool mirror_lacks(unsigned long frame, bool write)
+{
+	return !(frame & HMM_PFN_VALID) || (write && !(frame & HMM_PFN_WRITE));
+}
+
+/*
+ * Faults in the pages that a walk found lacking, and returns how many those were.
+ * HMM could do this, but retries for ever when a file's page cannot be read.
+ */
+static int mirror_fault(const struct hmm_range *range, size_t count, bool write)
+{
+	unsigned int flags = FAULT_FLAG_REMOTE | (write ? FAULT_FLAG_WRITE : 0);
+	struct mm_struct *mm = range->notifier->mm;
+	int err = 0, faults = 0;
+	bool unlocked;
+	size_t i;
+
+	if (mmap_read_lock_killable(mm))
+		return -EINTR;
+
+	for (i = 0; i < count && !err; i++) {
+		unsigned long address = range->start + i * PAGE_SIZE;
+
+		if (!mirror_lacks(range->hmm_pfns[i], write))
+			continue;
+		faults++;
+		/* A fault just below a stack would be logged. */
+		if (range->hmm_pfns[i] & HMM_PFN_ERROR || !vma_lookup(mm, address))
+			err = -EFAULT;
+		else
+			err = fixup_user_fault(mm, address, flags, &unlocked);
+	}
+	mmap_read_unlock(mm);
+	return err ?: faults;
+}
+
+/*
+ * Finds the frames of @count pages. They hold until @sequence is stale. If it
+ * has had to fault any in, it returns -EAGAIN instead.
+ */
 int rdma_helper_mirror_walk(struct mmu_interval_notifier *notifier,
 			    unsigned long start, size_t count, bool fault,
 			    bool write, unsigned long *frames,
@@ -72,18 +133,20 @@ int rdma_helper_mirror_walk(struct mmu_interval_notifier *notifier,
 		.start = start,
 		.end = start + count * PAGE_SIZE,
 		.hmm_pfns = frames,
-		.default_flags = (fault ? HMM_PFN_REQ_FAULT : 0) |
-				 (write ? HMM_PFN_REQ_WRITE : 0),
 	};
 	int err;
 
 	if (!mmget_not_zero(notifier->mm))
 		return -EFAULT;
 	err = hmm_range_fault_unlocked_timeout(&range, timeout);
+	if (!err && fault)
+		err = mirror_fault(&range, count, write);
 	/* Tearing the address space down may close the device's own file. */
 	mmput_async(notifier->mm);
 	*sequence = range.notifier_seq;
-	return err == -EPERM ? -EFAULT : err;
+	if (err == -EHWPOISON)
+		return -EFAULT;
+	return err > 0 ? -EAGAIN : err;
 }
 
 /* Stores a frame from a walk that is not stale. Never waits for memory. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/inet.h>
+#include <linux/user_namespace.h>
 #include <net/netlink.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
@@ -73,6 +74,18 @@ int rdma_helper_qp_release_counter(struct ib_qp *qp)
 struct pid *rdma_helper_current_process_get(void)
 {
 	return get_task_pid(current, PIDTYPE_TGID);
+}
+
+/* What root has made is not held against root. */
+uid_t rdma_helper_current_responsible_uid(void)
+{
+	const struct user_namespace *ns;
+	kuid_t uid = current_euid();
+
+	for (ns = current_user_ns(); ns->parent; ns = ns->parent)
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			uid = ns->owner;
+	return __kuid_val(uid);
 }
 
 bool rdma_helper_current_administers(struct ib_device *device)

@@ -76,12 +76,27 @@ struct Shared {
     /// The memory's addresses in the process.
     addresses: Range<usize>,
     writable: bool,
+    /// Of the task that registered it. A worker's own would get past disk quotas.
+    credentials: Credentials,
+    retired: Atomic<bool>,
 }
 
-// SAFETY: Neither a notifier nor an XArray belongs to a thread.
+/// # Invariants
+///
+/// The pointer holds a reference.
+struct Credentials(*const bindings::cred);
+
+impl Drop for Credentials {
+    fn drop(&mut self) {
+        // SAFETY: Gives up the reference of the type invariant.
+        unsafe { bindings::put_cred(self.0) };
+    }
+}
+
+// SAFETY: No notifier, XArray or set of credentials belongs to a thread.
 unsafe impl Send for Shared {}
 
-// SAFETY: Both do their own locking, and all else that changes is atomic.
+// SAFETY: The first two do their own locking, and all else that changes is atomic.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -131,17 +146,20 @@ impl Shared {
         let mut frames = [0; BATCH];
         let frames = frames.get_mut(..pages.len()).ok_or(EINVAL)?;
 
-        // SAFETY: The notifier is inserted, and so holds its `mm`.
-        let previous = unsafe { bindings::mirror_charge_begin(notifier) };
+        // SAFETY: The notifier is inserted, and so holds its `mm`. We keep the credentials.
+        let previous = unsafe { bindings::mirror_charge_begin(notifier, self.credentials.0) };
         let _charging = ScopeGuard::new(|| {
             // SAFETY: Undoes that, in the same task.
             unsafe { bindings::mirror_charge_end(previous) }
         });
 
         'attempt: for _ in 0..ATTEMPTS {
+            if self.retired.load(Relaxed) {
+                return Err(EFAULT);
+            }
             let mut sequence = 0;
             // SAFETY: The notifier is inserted, and `frames` has room for the pages.
-            to_result(unsafe {
+            let walked = to_result(unsafe {
                 let (start, room) = (pages.start << PAGE_SHIFT, frames.as_mut_ptr());
                 bindings::mirror_walk(
                     notifier,
@@ -152,7 +170,11 @@ impl Shared {
                     room,
                     &mut sequence,
                 )
-            })?;
+            });
+            if walked == Err(EAGAIN) {
+                continue;
+            }
+            walked?;
             let changing = self.changing.lock();
             // SAFETY: The notifier is inserted, and we hold the lock that its callback takes.
             if unsafe { bindings::mirror_is_stale(notifier, sequence) } {
@@ -209,6 +231,10 @@ impl Mirror {
             views: [Atomic::new(0), Atomic::new(0)],
             addresses: address..end,
             writable,
+            // INVARIANT: The helper takes a reference.
+            // SAFETY: Has no preconditions.
+            credentials: Credentials(unsafe { bindings::get_current_cred() }),
+            retired: Atomic::new(false),
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL_ACCOUNT)?;
         // SAFETY: The task has an address space, and the notifier is pinned until we remove it.
@@ -222,6 +248,11 @@ impl Mirror {
     /// Returns whether its pages can be made present for writing.
     pub fn is_writable(&self) -> bool {
         self.0.writable
+    }
+
+    /// Makes every fetch fail from its next batch of pages on.
+    pub fn retire(&self) {
+        self.0.retired.store(true, Relaxed);
     }
 
     /// Makes the pages of some of its bytes present. Sleeps.

@@ -29,6 +29,10 @@ impl Mirror {
         match self.0 {}
     }
 
+    pub fn retire(&self) {
+        match self.0 {}
+    }
+
     pub fn fetch(&self, _bytes: Range<usize>, _advice: Advice) -> Result {
         match self.0 {}
     }

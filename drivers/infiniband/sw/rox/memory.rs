@@ -47,6 +47,7 @@ use kernel::{
 use rdma::{
     mr::Access,
     pd::ProtectionDomain,
+    privilege::ContextId,
     udata::Udata, //
 };
 
@@ -84,13 +85,34 @@ pub(crate) enum Fault {
     Later,
 }
 
-/// A protection domain is a number that is never used again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Pd(u64);
+/// A protection domain.
+#[derive(Clone, Copy)]
+pub(crate) struct Pd {
+    /// It is never used again.
+    number: u64,
+    context: Option<ContextId>,
+}
+
+impl Pd {
+    /// Returns whether both are of one context, or both the kernel's.
+    fn is_beside(self, other: Self) -> bool {
+        self.context == other.context
+    }
+}
+
+impl PartialEq for Pd {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
 
 impl ProtectionDomain<Rox> for Pd {
-    fn create(_rox: &Rox, _udata: Option<&mut Udata<'_>>) -> Result<Self> {
+    fn create(_rox: &Rox, udata: Option<&mut Udata<'_>>) -> Result<Self> {
         static NEXT: Atomic<u64> = Atomic::new(0);
-        Ok(Self(NEXT.fetch_add(1, Relaxed)))
+        Ok(Self {
+            number: NEXT.fetch_add(1, Relaxed),
+            context: udata.map(|udata| udata.context_id()),
+        })
     }
 }

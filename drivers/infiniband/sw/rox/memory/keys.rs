@@ -83,6 +83,15 @@ pub(crate) enum Key {
 }
 
 impl Key {
+    pub(super) fn pd(&self) -> Option<Pd> {
+        match self {
+            Self::Region(region) => Some(region.pd),
+            Self::Fast(pd, _) => Some(*pd),
+            Self::Window(window) => Some(window.pd),
+            Self::Dma => None,
+        }
+    }
+
     /// Adds what `make` makes for a random key, and returns that key too.
     pub(super) fn insert(
         device: &Device,

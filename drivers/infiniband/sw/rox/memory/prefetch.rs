@@ -14,10 +14,6 @@ use kernel::{
     prelude::*,
     sizes::SZ_2M,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
         Arc,
         Mutex, //
     },
@@ -42,10 +38,10 @@ const STEP: usize = SZ_2M;
 /// The most ranges that wait for one region's worker. More are ignored, as advice may be.
 const BACKLOG: usize = 256;
 
-/// Fetches `bytes` step by step, until that fails or `stop` says so.
-fn fetch(mirror: &Mirror, bytes: Range<usize>, advice: Advice, stop: impl Fn() -> bool) -> Result {
+/// Fetches `bytes` step by step, until that fails or the task is killed.
+fn fetch(mirror: &Mirror, bytes: Range<usize>, advice: Advice) -> Result {
     bytes.clone().step_by(STEP).try_for_each(|start| {
-        if stop() {
+        if rdma::mr::is_killed() {
             return Err(EINTR);
         }
         mirror.fetch(start..bytes.end.min(start.saturating_add(STEP)), advice)
@@ -57,7 +53,6 @@ struct Prefetcher {
     mirror: Arc<Mirror>,
     #[pin]
     backlog: Mutex<KVec<(Range<usize>, Advice)>>,
-    stopping: Atomic<bool>,
 }
 
 impl Handler for Prefetcher {
@@ -65,7 +60,7 @@ impl Handler for Prefetcher {
         let backlog = core::mem::take(&mut *self.backlog.lock());
         for (bytes, advice) in backlog {
             // It was only advice, and nobody waits to hear.
-            let _ = fetch(&self.mirror, bytes, advice, || self.stopping.load(Relaxed));
+            let _ = fetch(&self.mirror, bytes, advice);
         }
     }
 }
@@ -83,7 +78,6 @@ impl Paged {
         let prefetcher = pin_init!(Prefetcher {
             mirror,
             backlog <- new_mutex!(KVec::new()),
-            stopping: Atomic::new(false),
         });
         let workers = device.common.paging.of_current_user()?;
         let prefetcher = Detached::new::<crate::LocalModule>(prefetcher)?;
@@ -110,7 +104,7 @@ impl Paged {
 
 impl Drop for Paged {
     fn drop(&mut self) {
-        self.prefetcher.handler().stopping.store(true, Relaxed);
+        self.mirror().retire();
     }
 }
 
@@ -122,7 +116,10 @@ fn with_range<R>(
     range: &Sge,
     then: impl FnOnce(&Paged, Range<usize>) -> R,
 ) -> Result<R> {
-    let found = Key::find(&device.regions, range.lkey).ok_or(EFAULT)?;
+    // The errors must not tell which keys other processes have.
+    let found = Key::find(&device.regions, range.lkey)
+        .filter(|it| it.pd().is_some_and(|other| other.is_beside(pd)))
+        .ok_or(EFAULT)?;
     if matches!(*found, Key::Window(_)) {
         return Err(EINVAL);
     }
@@ -157,7 +154,7 @@ pub(super) fn advise(
         if wait {
             let open = |paged: &Paged, bytes| (paged.mirror().clone(), bytes);
             let (mirror, bytes) = with_range(device, pd, advice, range, open)?;
-            fetch(&mirror, bytes, advice, rdma::mr::is_killed)?;
+            fetch(&mirror, bytes, advice)?;
         } else {
             let defer = |paged: &Paged, bytes| paged.defer(bytes, advice);
             with_range(device, pd, advice, range, defer)?;

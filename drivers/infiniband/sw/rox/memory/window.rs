@@ -145,7 +145,7 @@ impl Binding {
 
 /// A window as the data path knows it. Dropping it sleeps.
 pub(crate) struct Window {
-    pd: Pd,
+    pub(super) pd: Pd,
     kind: WindowType,
     binding: Arc<Lease<Binding>>,
 }

@@ -14,7 +14,10 @@ use kernel::{
     },
     task::Kuid,
 };
-use rdma::deferred::DetachedQueue;
+use rdma::{
+    deferred::DetachedQueue,
+    privilege, //
+};
 
 /// Users after so many share the last queue. No cgroup pays for a worker, so they need a bound.
 const QUEUES: usize = 64;
@@ -38,7 +41,7 @@ impl Workers {
 
     /// Returns the queue of the current task's user, which lasts as long as `self`. May sleep.
     pub(super) fn of_current_user(&self) -> Result<Arc<DetachedQueue>> {
-        let user = Kuid::current_euid();
+        let user = privilege::current_user();
         let mut queues = self.queues.lock();
         let own = queues.iter().find(|(owner, _)| *owner == user);
         if let Some((_, queue)) = own.or(queues.get(QUEUES - 1)) {

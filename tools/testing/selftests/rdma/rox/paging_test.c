@@ -372,6 +372,13 @@ TEST_F(pair, bad_advice)
 	bad = *mr;
 	bad.pd = ibv_alloc_pd(pd->context);
 	EXPECT_EQ(EPERM, advise(&bad, advice, 0));
+	/* To another context, the key is like one that does not exist. */
+	bad.pd = port_open(path_device(variant->path), path_destination(variant->path)->addr)->pd;
+	EXPECT_EQ(EFAULT, advise(&bad, advice, 0));
+	bad.lkey = ibv_alloc_mw(pd, IBV_MW_TYPE_2)->rkey;
+	EXPECT_EQ(EFAULT, advise(&bad, advice, 0));
+	bad.pd = pd;
+	EXPECT_EQ(EINVAL, advise(&bad, advice, 0));
 	bad = *mr;
 	bad.length++;
 	EXPECT_EQ(EFAULT, advise(&bad, advice, 0));

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* On-demand regions whose owner never lets a page fault end. */
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+
+#include <linux/loop.h>
 
 #include "lib/harness.h"
 #include "lib/ring.h"
@@ -99,6 +102,43 @@ TEST(another_user_is_served_however_many_faults_stall)
 	sender->mr = ibv_reg_mr(port->pd, sender->buf, SIZE, ON_DEMAND);
 	ASSERT_NE(NULL, sender->mr);
 	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
+}
+
+/* Returns a loop device over a file whose every read fails. */
+static int unreadable_disk(void)
+{
+	struct loop_config config = {
+		.fd = open("/sys/class/net/lo/speed", O_RDONLY),
+		.info.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR,
+	};
+	int number = ioctl(open("/dev/loop-control", O_RDWR), LOOP_CTL_GET_FREE);
+	int disk = open(format("/dev/loop%d", number), O_RDONLY);
+
+	REQUIRE(disk >= 0 && !ioctl(disk, LOOP_CONFIGURE, &config));
+	return disk;
+}
+
+TEST(a_page_that_cannot_be_read_fails_and_frees_its_worker)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct pair *pair = pair_connect(port, port, OPTIONS());
+	void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, unreadable_disk(), 0);
+	struct request req;
+
+	ASSERT_NE(MAP_FAILED, page);
+	request_init(&req, &pair->a, WRITE, 1, 0, 100);
+	req.sge.addr = (uintptr_t)page;
+	req.sge.lkey = ibv_reg_mr(port->pd, page, 100, IBV_ACCESS_ON_DEMAND)->lkey;
+	ASSERT_EQ(0, submit(&pair->a, &req));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_LOC_PROT_ERR));
+
+	/* A half has one fault served at a time. */
+	pair->a.buf = alloc_pages(SIZE);
+	pair->a.mr = ibv_reg_mr(port->pd, pair->a.buf, SIZE, ON_DEMAND);
+	pair_restart(pair);
+	ASSERT_TRUE(transfers(&pair->a, WRITE, 0, SIZE));
+	EXPECT_EQ(EFAULT, ibv_advise_mr(port->pd, IBV_ADVISE_MR_ADVICE_PREFETCH,
+					IBV_ADVISE_MR_FLAG_FLUSH, &req.sge, 1));
 }
 
 struct stalled_resize {
