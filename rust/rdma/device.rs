@@ -18,6 +18,7 @@ use crate::{
     bindings,
     mr::FastKeys,
     net::NetDevice,
+    ptp,
     quota::Quota, //
 };
 use kernel::{
@@ -37,9 +38,10 @@ use kernel::{
 };
 
 #[repr(C)]
-struct Raw<T> {
+struct Raw<T: Driver> {
     raw: Opaque<bindings::ib_device>,
     data: T,
+    clock: ptp::Registration<T::Clock>,
     identity: Identity,
     fast_keys: Arc<FastKeys>,
     /// For processes, and for the kernel, whose connection manager they must not starve.
@@ -164,6 +166,8 @@ impl Device {
         ops.device_group = unsafe { bindings::soft_device_group() };
         let net = first.namespace()?;
         let identity = Identity::new(guids, T::DESCRIPTION, first)?;
+        // SAFETY: It is dropped before the identity, both on failure here and in `dealloc`.
+        let clock = unsafe { identity.add_clock(data.clock()) }?;
         let fast_keys = FastKeys::new()?;
         let limits = data.attributes();
         let quotas = [Quotas::new(&limits)?, Quotas::new(&limits)?];
@@ -177,6 +181,7 @@ impl Device {
         // goes with that, after the device is removed.
         unsafe {
             identity.assign(raw);
+            (&raw mut (*raw.cast::<Raw<T>>()).clock).write(clock);
             (&raw mut (*raw.cast::<Raw<T>>()).identity).write(identity);
             (&raw mut (*raw.cast::<Raw<T>>()).fast_keys).write(fast_keys);
             (&raw mut (*raw.cast::<Raw<T>>()).quotas).write(quotas);
@@ -306,6 +311,7 @@ unsafe extern "C" fn dealloc<T: Driver>(device: *mut bindings::ib_device) {
     // SAFETY: The core calls this once, after every other callback.
     unsafe {
         (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place();
+        (&raw mut (*device.cast::<Raw<T>>()).clock).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).identity).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).fast_keys).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).quotas).drop_in_place();

@@ -48,6 +48,7 @@ pub mod global;
 pub mod multimap;
 pub mod net;
 pub mod percpu;
+pub mod ptp;
 pub mod quota;
 pub mod random;
 pub mod shared;

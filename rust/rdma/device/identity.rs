@@ -4,7 +4,8 @@
 
 use crate::{
     bindings,
-    net::NetDevice, //
+    net::NetDevice,
+    ptp, //
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -91,6 +92,16 @@ impl Identity {
             parent: NonNull::new(parent).ok_or(ENOMEM)?,
             guid,
         })
+    }
+
+    /// Registers a PTP clock under the parent, which is where programs look for a card's.
+    ///
+    /// # Safety
+    ///
+    /// The result must be dropped before `self` is, and before the module goes.
+    pub(super) unsafe fn add_clock<C: ptp::Clock>(&self, clock: C) -> Result<ptp::Registration<C>> {
+        // SAFETY: The parent is registered until `self` is dropped, by the type invariant.
+        unsafe { ptp::Registration::new(self.parent.as_ptr(), clock) }
     }
 
     /// Gives it to a device.

@@ -4,7 +4,7 @@
 
 use super::data;
 use crate::{
-    ah, bindings, context, counters, cq, mr, pd, port, qp, srq, statistic,
+    ah, bindings, context, counters, cq, mr, pd, port, ptp, qp, srq, statistic,
     udata::{
         self,
         Udata, //
@@ -78,6 +78,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     type Counters: counters::Counters<Self>;
     /// The data for a counter of `rdma statistic qp`.
     type Statistic: statistic::Statistic<Self>;
+    /// The data for its PTP clock.
+    type Clock: ptp::Clock;
 
     /// The driver's own `enum rdma_driver_id`.
     const ID: u32;
@@ -91,6 +93,9 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     /// Creating a PD, CQ, SRQ or address handle beyond its limit fails with `ENOMEM`. The kernel's
     /// own are counted apart from those of processes.
     fn attributes(&self) -> Attributes;
+
+    /// Returns the clock that agrees with the wall-clock time of its completions.
+    fn clock(&self) -> Self::Clock;
 
     /// Decides whether an address handle can be made for `av`. Without `udata` it must not sleep.
     fn admit_address(&self, av: &qp::AddressVector, udata: Option<&mut Udata<'_>>) -> Result;

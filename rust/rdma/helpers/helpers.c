@@ -11,6 +11,7 @@
 #include "multicast.c"
 #include "netdev.c"
 #include "port.c"
+#include "ptp.c"
 #include "rculist.c"
 #include "route.c"
 #include "skb.c"

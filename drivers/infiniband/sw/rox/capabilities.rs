@@ -32,6 +32,7 @@ impl rdma::device::Driver for Rox {
     type Mr = memory::Mr;
     type Counters = telemetry::Items;
     type Statistic = telemetry::BoundHandle;
+    type Clock = telemetry::WallClock;
 
     const ID: u32 = abi::ROX_DRIVER_ID;
     const ABI_VERSION: u32 = abi::ROX_ABI_VERSION;
@@ -60,6 +61,10 @@ impl rdma::device::Driver for Rox {
             core_clock_khz: self.device.clock.settings().khz.into(),
             timestamp_mask: self.device.clock.settings().mask(),
         }
+    }
+
+    fn clock(&self) -> Self::Clock {
+        self.device.clock_page.wall_clock.clone()
     }
 
     fn admit_address(&self, av: &AddressVector, udata: Option<&mut Udata<'_>>) -> Result {

@@ -28,7 +28,7 @@ pub(crate) struct Context(Arc<Device>);
 impl rdma::context::Context<Rox> for Context {
     fn create(rox: &Rox, udata: &mut Udata<'_>) -> Result<Self> {
         let (device, catalogue) = (&rox.device, &rox.device.common.catalogue);
-        let clock_page = device.clock_page.open(device.clock)?;
+        let clock_page = device.clock_page.open()?;
         let context = Self(device.clone());
 
         let response = abi::rox_alloc_ucontext_resp {

@@ -271,14 +271,15 @@ impl Rox {
         for netdev in netdevs {
             listeners.push(driver.udp.listen(netdev)?, GFP_KERNEL)?;
         }
+        let clock = CoreClock::start(settings.clock);
         let device = try_pin_init!(Device {
             common: driver.common.clone(),
             ports: make_ports(&driver.common, netdevs)?,
             groups: Groups::new()?,
             regions: Table::scattered(limits::KEY_INDICES)?,
             backlog: Quota::new(limits::BACKLOG_BYTES)?,
-            clock: CoreClock::start(settings.clock),
-            clock_page <- ClockPage::new(),
+            clock_page <- ClockPage::new(clock),
+            clock,
             switches: Switches::new(settings),
             injector <- Injector::new(),
             watchers: Watchers::new()?,

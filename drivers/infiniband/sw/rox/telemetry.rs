@@ -11,6 +11,7 @@ mod items;
 mod latency;
 mod meter;
 mod sets;
+mod wall_clock;
 
 pub(crate) use self::{
     bound::{
@@ -42,4 +43,5 @@ pub(crate) use self::{
         Link,
         Pool, //
     },
+    wall_clock::WallClock,
 };

@@ -2,7 +2,10 @@
 
 //! The page from which a process computes the core clock and converts it to wall-clock time.
 
-use super::CoreClock;
+use super::{
+    CoreClock,
+    WallClock, //
+};
 use crate::abi;
 use kernel::{
     new_mutex,
@@ -41,11 +44,19 @@ const REFRESH_MS: Msecs = 1250;
 /// The page's only writer. When it is dropped, the page says that the device has gone.
 struct Writer {
     page: Arc<SharedMemory>,
-    clock: CoreClock,
+    clock: WallClock,
 }
 
 impl Writer {
-    fn publish(&self, contents: &abi::rox_clock_page) {
+    fn publish(&self, slew: Slew, flags: u32) {
+        let contents = abi::rox_clock_page {
+            flags,
+            ..self.clock.core.page(Snapshot::real(), slew)
+        };
+        self.clock.adopt(&contents, || self.write(&contents));
+    }
+
+    fn write(&self, contents: &abi::rox_clock_page) {
         static_assert!(core::mem::offset_of!(abi::rox_clock_page, info.sign) == 0);
         const SIGN: usize = size_of::<u32>();
         let (Some(sign), Some(rest)) = (self.page.word(0), contents.as_bytes().get(SIGN..)) else {
@@ -64,16 +75,13 @@ impl Writer {
 
 impl Follow for Writer {
     fn follow(&self, slew: Slew) {
-        self.publish(&self.clock.page(Snapshot::real(), slew));
+        self.publish(slew, 0);
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.publish(&abi::rox_clock_page {
-            flags: abi::ROX_CLOCK_GONE,
-            ..self.clock.page(Snapshot::real(), Slew::default())
-        });
+        self.publish(Slew::default(), abi::ROX_CLOCK_GONE);
     }
 }
 
@@ -91,15 +99,19 @@ struct Open {
 pub(crate) struct ClockPage {
     #[pin]
     open: Mutex<Option<Open>>,
+    pub(crate) wall_clock: WallClock,
 }
 
 impl ClockPage {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { open <- new_mutex!(None) })
+    pub(crate) fn new(clock: CoreClock) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            open <- new_mutex!(None),
+            wall_clock: WallClock::new(clock)?,
+        })
     }
 
     /// Adds a user, who must call [`Self::close`].
-    pub(crate) fn open(&self, clock: CoreClock) -> Result<Arc<SharedMemory>> {
+    pub(crate) fn open(&self) -> Result<Arc<SharedMemory>> {
         let mut open = self.open.lock();
         if let Some(open) = &mut *open {
             open.users = open.users.saturating_add(1);
@@ -109,9 +121,9 @@ impl ClockPage {
         let page = SharedMemory::new(size_of::<abi::rox_clock_page>())?;
         let writer = Writer {
             page: page.clone(),
-            clock,
+            clock: self.wall_clock.clone(),
         };
-        writer.publish(&clock.page(Snapshot::real(), Slew::default()));
+        writer.publish(Slew::default(), 0);
         let refresh = Follower::start(msecs_to_jiffies(REFRESH_MS), writer);
         *open = Some(Open {
             page: page.clone(),
