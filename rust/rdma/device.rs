@@ -54,6 +54,7 @@ pub(crate) struct Quotas {
     pub(crate) cqs: Arc<Quota>,
     pub(crate) srqs: Arc<Quota>,
     pub(crate) ahs: Arc<Quota>,
+    pub(crate) comp_cntrs: Arc<Quota>,
 }
 
 impl Quotas {
@@ -63,6 +64,7 @@ impl Quotas {
             cqs: Quota::new(attributes.max_cq as usize)?,
             srqs: Quota::new(attributes.max_srq as usize)?,
             ahs: Quota::new(attributes.max_ah as usize)?,
+            comp_cntrs: Quota::new(attributes.max_comp_cntr as usize)?,
         })
     }
 }
@@ -187,6 +189,7 @@ impl Device {
             (&raw mut (*raw.cast::<Raw<T>>()).quotas).write(quotas);
             (&raw mut (*raw.cast::<Raw<T>>()).data).write(data);
             bindings::ib_set_device_ops(raw, &*ops);
+            bindings::comp_cntr_allow_udata(raw);
             describe::<T>(raw, ports);
             kernel::bindings::get_device(base(raw));
         }

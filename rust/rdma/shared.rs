@@ -108,6 +108,15 @@ impl SharedMemory {
         word.is_aligned().then(|| unsafe { Atomic::from_ptr(word) })
     }
 
+    /// Is like [`Self::word`], for 64 bits.
+    #[inline]
+    pub fn double_word(&self, offset: usize) -> Option<&Atomic<u64>> {
+        let word = self.range(offset, size_of::<u64>())?.cast::<u64>();
+        // SAFETY: The word is aligned and lives as long as `self`. Any value is valid, and all
+        // other accesses to it come from C or from user space, under the kernel's memory model.
+        word.is_aligned().then(|| unsafe { Atomic::from_ptr(word) })
+    }
+
     /// Fills a new mapping of the same size with the pages.
     pub(crate) fn map(&self, vma: &VmaNew) -> Result {
         vma.set_dontexpand();

@@ -63,6 +63,12 @@ pub trait ReceiveQueue {
     /// Completes the current receive.
     fn complete(&mut self, completion: &Completion);
 
+    /// Reports, once, that a WRITE or READ of the peer's is done with this side's memory.
+    ///
+    /// `bytes` is its length, or `None` if it was refused. A READ is done when its response has
+    /// been sent for the first time.
+    fn served(&mut self, transfer: Transfer, bytes: Option<u32>);
+
     /// Adds `n` to a counter.
     fn count(&mut self, event: Event, n: u32);
 }
@@ -83,6 +89,15 @@ pub trait Sink: ReceiveQueue {
 
     /// Invalidates a key, so that nothing uses it once this has succeeded.
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError>;
+}
+
+/// The requests that move bytes to or from this side's memory unasked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// A WRITE, with or without an immediate.
+    Write,
+    /// A READ.
+    Read,
 }
 
 /// What a request wants of a range of memory.
@@ -313,7 +328,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                 Err(Refusal::Fatal {
                     error,
                     uses_receive,
-                }) => outcome.event = self.reject(sink, error, uses_receive),
+                }) => outcome.event = self.reject(sink, piece.operation, error, uses_receive),
             }
             done = done.wrapping_add(packets);
         }
@@ -362,9 +377,15 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     fn reject(
         &mut self,
         queue: &mut impl ReceiveQueue,
+        operation: Operation,
         error: Error,
         uses_receive: bool,
     ) -> Option<AsyncEvent> {
+        match operation {
+            Operation::Write => queue.served(Transfer::Write, None),
+            Operation::Read => queue.served(Transfer::Read, None),
+            _ => {}
+        }
         let (nak, status, event) = error.effects();
         if nak == Nak::RemoteAccess {
             queue.count(Event::AccessDenied, 1);
@@ -407,8 +428,10 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
 
     /// Records that the answer from the last [`Responder::peek`] has left.
     #[inline]
-    pub fn sent(&mut self, answer: &Answer) {
-        self.resources.sent(&answer.response);
+    pub fn sent(&mut self, queue: &mut impl ReceiveQueue, answer: &Answer) {
+        if let Some(bytes) = self.resources.sent(&answer.response) {
+            queue.served(Transfer::Read, Some(bytes));
+        }
     }
 
     /// Records that the key of that answer no longer lets it be read.
@@ -421,6 +444,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             return None;
         }
         queue.count(Event::AccessDenied, 1);
+        queue.served(Transfer::Read, None);
         self.resources.clear();
         self.config.psn = answer.response.psn;
         self.reply.fatal(Nak::RemoteAccess);

@@ -386,6 +386,59 @@ struct rox_cqe {
 	__u32 reserved[7];
 };
 
+/* Completion counters */
+
+/* What a successful operation adds. A failed one always adds one error. */
+enum rox_comp_cntr_unit {
+	ROX_COMP_CNTR_REQUESTS = 0,
+	ROX_COMP_CNTR_BYTES = 1,
+};
+
+/**
+ * struct rox_create_comp_cntr - UVERBS_ATTR_UHW_IN of creating a counter
+ * @comp_mask: No bit is defined
+ * @unit: enum rox_comp_cntr_unit
+ * @reserved: Zero
+ *
+ * What is left out counts as zero.
+ */
+struct rox_create_comp_cntr {
+	__aligned_u64 comp_mask;
+	__u32 unit;
+	__u32 reserved;
+};
+
+/**
+ * struct rox_create_comp_cntr_resp - Its UVERBS_ATTR_UHW_OUT
+ * @comp_mask: No bit is defined
+ * @mapping: Read-only memory that holds the values
+ * @values_offset: Of the struct rox_comp_cntr_values
+ */
+struct rox_create_comp_cntr_resp {
+	__aligned_u64 comp_mask;
+	struct rox_mapping mapping;
+	__aligned_u64 values_offset;
+};
+
+enum rox_comp_cntr_flags {
+	/* The counter or its device has gone, and nothing more is counted. */
+	ROX_COMP_CNTR_GONE = 1 << 0,
+};
+
+/**
+ * struct rox_comp_cntr_values - A counter. Load each field with acquire ordering.
+ * @completions: What has succeeded, modulo 2^64
+ * @errors: What has failed, likewise
+ * @flags: enum rox_comp_cntr_flags
+ * @reserved: Zero
+ */
+struct rox_comp_cntr_values {
+	__aligned_u64 completions;
+	__aligned_u64 errors;
+	__u32 flags;
+	__u32 reserved[11];
+};
+
 /* Counters */
 
 /*

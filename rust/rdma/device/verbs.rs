@@ -4,7 +4,7 @@
 
 use super::data;
 use crate::{
-    ah, bindings, context, counters, cq, mr, pd, port, ptp, qp, srq, statistic,
+    ah, bindings, comp_cntr, context, counters, cq, mr, pd, port, ptp, qp, srq, statistic,
     udata::{
         self,
         Udata, //
@@ -42,6 +42,8 @@ pub struct Attributes {
     pub max_cq: u32,
     /// Completions in one CQ.
     pub max_cqe: u32,
+    /// Completion counters.
+    pub max_comp_cntr: u32,
     /// Memory regions.
     pub max_mr: u32,
     /// Bytes in one region.
@@ -78,6 +80,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
     type Counters: counters::Counters<Self>;
     /// The data for a counter of `rdma statistic qp`.
     type Statistic: statistic::Statistic<Self>;
+    /// The data for a completion counter.
+    type CompletionCounter: comp_cntr::CompletionCounter<Self>;
     /// The data for its PTP clock.
     type Clock: ptp::Clock;
 
@@ -90,8 +94,8 @@ pub trait Driver: port::Ports + Sized + Send + Sync + 'static {
 
     /// Returns the device's identity and limits.
     ///
-    /// Creating a PD, CQ, SRQ or address handle beyond its limit fails with `ENOMEM`. The kernel's
-    /// own are counted apart from those of processes.
+    /// Creating a PD, CQ, SRQ, address handle or completion counter beyond its limit fails with
+    /// `ENOMEM`. The kernel's own are counted apart from those of processes.
     fn attributes(&self) -> Attributes;
 
     /// Returns the clock that agrees with the wall-clock time of its completions.
@@ -118,6 +122,7 @@ pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
     mr::install::<T>(&mut ops);
     counters::install::<T>(&mut ops);
     statistic::install::<T>(&mut ops);
+    comp_cntr::install::<T>(&mut ops);
     Ok(ops)
 }
 

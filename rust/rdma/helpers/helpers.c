@@ -5,6 +5,7 @@
  * functions without their prefix.
  */
 
+#include "comp_cntr.c"
 #include "debugfs.c"
 #include "device.c"
 #include "memory.c"

@@ -13,6 +13,7 @@ use super::{
     Rights,
     Sink,
     Target,
+    Transfer,
     GRH_LEN, //
 };
 use crate::{
@@ -300,6 +301,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             Kind::Send
         } else {
             queue.count(Event::WriteReceived, 1);
+            queue.served(Transfer::Write, Some(byte_len));
             if piece.immediate.is_none() {
                 return;
             }

@@ -30,6 +30,8 @@ pub struct Resource {
     psn: Psn,
     packets: u32,
     content: Content,
+    /// The length that a READ first asked for.
+    read_length: u32,
     /// The MSN after the request. A later one would tell of requests that are not yet answered.
     msn: u32,
     /// The next packet to send, while any is owed.
@@ -130,6 +132,10 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
                 psn,
                 packets,
                 content,
+                read_length: match content {
+                    Content::Memory(reth) => reth.length,
+                    _ => 0,
+                },
                 msn,
                 owed: Some(psn),
                 unbegun: true,
@@ -191,13 +197,14 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         })
     }
 
+    /// Returns the length of the READ, if that has now been answered for the first time.
     #[inline]
-    pub(super) fn sent(&mut self, response: &Response) {
+    pub(super) fn sent(&mut self, response: &Response) -> Option<u32> {
         let oldest = self.get(self.settled);
-        let Some(resource) = oldest.filter(|it| it.owed == Some(response.psn)) else {
-            return;
-        };
+        let resource = oldest.filter(|it| it.owed == Some(response.psn))?;
+        let mut served = None;
         if let Content::Memory(rest) = &mut resource.content {
+            served = (response.last && !resource.answered).then_some(resource.read_length);
             rest.address = rest.address.wrapping_add(response.length.into());
             rest.length = rest.length.saturating_sub(response.length);
         }
@@ -205,6 +212,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         resource.unbegun = false;
         resource.answered |= response.last;
         self.settle();
+        served
     }
 
     /// Gives up the response that is due if it is a repetition, and tells whether it was.

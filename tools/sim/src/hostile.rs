@@ -163,7 +163,7 @@ pub fn responder(rng: &mut Rng) -> bool {
             assert!(sent >= answer.response.packet_count(), "answers the future");
             assert_eq!(service, Service::Rc);
             match queue.read(&answer.source) {
-                Some(_) => qp.sent(&answer),
+                Some(_) => qp.sent(&mut queue, &answer),
                 None => drop(qp.fault(&mut queue, &answer)),
             }
         }

@@ -5,6 +5,7 @@
 use crate::{
     abi,
     address,
+    comp_cntr,
     context::Context,
     cq,
     device::Rox,
@@ -32,6 +33,7 @@ impl rdma::device::Driver for Rox {
     type Mr = memory::Mr;
     type Counters = telemetry::Items;
     type Statistic = telemetry::BoundHandle;
+    type CompletionCounter = comp_cntr::Handle;
     type Clock = telemetry::WallClock;
 
     const ID: u32 = abi::ROX_DRIVER_ID;
@@ -53,6 +55,7 @@ impl rdma::device::Driver for Rox {
             max_group_members: path::MAX_GROUP_MEMBERS,
             max_cq: limits::OBJECTS,
             max_cqe: limits::CQ_ENTRIES,
+            max_comp_cntr: limits::COMP_CNTRS,
             max_mr: limits::count(&limits::KEY_INDICES),
             max_mr_size: u64::MAX,
             max_pd: limits::OBJECTS,

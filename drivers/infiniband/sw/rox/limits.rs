@@ -37,6 +37,9 @@ pub(crate) const OBJECTS: u32 = 1 << 20;
 /// Completions in one CQ.
 pub(crate) const CQ_ENTRIES: u32 = 1 << 22;
 
+/// Completion counters of one device. Each takes a page, and one of its process's mappings.
+pub(crate) const COMP_CNTRS: u32 = 1 << 14;
+
 /// What the upper 24 bits of a memory key can be.
 pub(crate) const KEY_INDICES: RangeInclusive<u32> = 1..=0xff_fffe;
 

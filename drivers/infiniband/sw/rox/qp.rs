@@ -43,6 +43,7 @@ use self::{
 };
 use crate::{
     abi,
+    comp_cntr,
     cq::{
         Cq,
         KernelPart,
@@ -176,6 +177,7 @@ pub(crate) struct Qp {
     signal_all: bool,
     send_cq: Arc<Cq>,
     recv_cq: Arc<Cq>,
+    pub(crate) comp_cntrs: comp_cntr::Attached,
     events: Events,
     pub(crate) device: Arc<Device>,
 }

@@ -17,6 +17,7 @@
 mod abi;
 mod address;
 mod capabilities;
+mod comp_cntr;
 mod config;
 mod context;
 mod cq;

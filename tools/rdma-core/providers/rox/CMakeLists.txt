@@ -4,6 +4,7 @@ rdma_shared_provider(rox librox.map
   1 1.0.${PACKAGE_VERSION}
   ah.c
   clock.c
+  comp_cntr.c
   counters.c
   cq.c
   dv.c

@@ -163,6 +163,19 @@ uint64_t rox_wallclock_ns(const struct rox_context *ctx, uint64_t ticks,
 int rox_query_rt_values(struct ibv_context *context,
 			struct ibv_values_ex *values);
 
+/* comp_cntr.c */
+struct ibv_comp_cntr *rox_create_comp_cntr(struct ibv_context *context,
+					   struct ibv_comp_cntr_init_attr *attr);
+int rox_destroy_comp_cntr(struct ibv_comp_cntr *ibcntr);
+int rox_qp_attach_comp_cntr(struct ibv_qp *ibqp, struct ibv_comp_cntr *ibcntr,
+			    struct ibv_qp_attach_comp_cntr_attr *attr);
+int rox_set_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t value);
+int rox_set_err_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t value);
+int rox_inc_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t amount);
+int rox_inc_err_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t amount);
+int rox_read_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t *value);
+int rox_read_err_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t *value);
+
 /* counters.c */
 struct ibv_counters *rox_create_counters(struct ibv_context *context,
 					 struct ibv_counters_init_attr *attr);

@@ -4,6 +4,7 @@
 
 use roce::{
     requester::Verb,
+    responder::Transfer,
     AsyncEvent,
     Event,
     Operation,
@@ -178,6 +179,17 @@ fn check_totals(flow: &Flow, sender: &Endpoint, receiver: &Endpoint) {
     let writes = remote().filter(|m| event_of(m) == Event::WriteReceived);
     let with_immediate = writes.filter(|m| m.request.immediate.is_some()).count();
     assert_eq!(counters[Event::WriteImmReceived], with_immediate as u64);
+
+    for (transfer, event) in [
+        (Transfer::Write, Event::WriteReceived),
+        (Transfer::Read, Event::ReadReceived),
+    ] {
+        let served = receiver.receives.served.iter();
+        let served = served.filter(|it| it.0 == transfer).map(|it| it.1);
+        let asked = remote().filter(|m| event_of(m) == event);
+        let asked = asked.map(|m| Some(m.request.length));
+        assert!(served.eq(asked), "not each {transfer:?} was served once");
+    }
 
     let mtu = flow.config.mtu.bytes() as usize;
     let packets = remote().map(|m| m.payload.len().div_ceil(mtu).max(1) as u64);

@@ -16,7 +16,8 @@ use roce::{
         ReceiveQueue,
         Right,
         Sink,
-        Target, //
+        Target,
+        Transfer, //
     },
     Atomic,
     Event,
@@ -87,6 +88,8 @@ pub struct Receives {
     pub placed: usize,
     /// Each FLUSH, after the value of `placed` at the time.
     pub flushes: Vec<(usize, Flush)>,
+    /// The WRITEs and READs that it has reported.
+    pub served: Vec<(Transfer, Option<u32>)>,
     /// What the responder counted.
     pub counters: Counters,
 }
@@ -148,6 +151,10 @@ impl ReceiveQueue for Receives {
         });
     }
 
+    fn served(&mut self, transfer: Transfer, bytes: Option<u32>) {
+        self.served.push((transfer, bytes));
+    }
+
     fn count(&mut self, event: Event, n: u32) {
         self.counters.add(event, n);
     }
@@ -167,6 +174,10 @@ impl ReceiveQueue for Delivery<'_> {
 
     fn complete(&mut self, completion: &Completion) {
         self.queue.complete(completion);
+    }
+
+    fn served(&mut self, transfer: Transfer, bytes: Option<u32>) {
+        self.queue.served(transfer, bytes);
     }
 
     fn count(&mut self, event: Event, n: u32) {

@@ -177,7 +177,7 @@ impl World<'_> {
 
         let end = &mut self.ends[side];
         match result {
-            Ok(()) => end.responder.sent(answer),
+            Ok(()) => end.responder.sent(&mut end.receives, answer),
             Err(Deferred::Later) => return false,
             Err(Deferred::Source) => {
                 let event = end.responder.fault(&mut end.receives, answer);

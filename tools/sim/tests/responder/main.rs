@@ -13,7 +13,8 @@ use roce::{
         Kind,
         Outcome,
         Resource,
-        Rights, //
+        Rights,
+        Transfer, //
     },
     AsyncEvent,
     Atomic,

@@ -39,7 +39,7 @@ impl Qp {
     fn respond(&mut self, limit: u32) -> Option<(u64, Response)> {
         let answer = self.responder.peek(limit)?;
         assert_eq!(answer.source.length, answer.response.length);
-        self.responder.sent(&answer);
+        self.responder.sent(&mut self.queue, &answer);
         Some((answer.source.address.wrapping_sub(BASE), answer.response))
     }
 
@@ -66,8 +66,8 @@ fn a_read_takes_a_psn_for_each_packet_of_its_response() {
     let _ = qp.receive(read(0, 600));
     assert_eq!(qp.responder.expected_psn(), START.plus(3));
     let first = qp.responder.peek(2).unwrap();
-    qp.responder.sent(&first);
-    qp.responder.sent(&first);
+    qp.responder.sent(&mut qp.queue, &first);
+    qp.responder.sent(&mut qp.queue, &first);
     let (offset, last) = qp.respond(2).unwrap();
     let shape = |it: Response| (it.psn.since(START), it.length, it.first, it.last);
     assert_eq!(shape(first.response), (0, 512, true, false));
@@ -283,6 +283,22 @@ fn a_response_is_owed_from_its_request_until_it_is_sent() {
     let _ = qp.receive(read(0, 1));
     assert!(qp.responder.owes_response());
     let answer = qp.responder.peek(1).unwrap();
-    qp.responder.sent(&answer);
+    qp.responder.sent(&mut qp.queue, &answer);
     assert!(!qp.responder.owes_response());
+}
+
+#[test]
+fn a_read_is_served_once_when_its_last_packet_is_sent() {
+    let mut qp = Qp::ready(&[]);
+    let _ = qp.receive(read(0, 600));
+    qp.respond(2);
+    assert_eq!(qp.queue.served, []);
+    // The requester lost the second packet, and asks for the rest.
+    qp.responses_to(&[read(1, 344)]);
+    qp.responses_to(&[read(0, 600), add(3)]);
+    assert_eq!(qp.queue.served, [(Transfer::Read, Some(600))]);
+
+    let _ = qp.receive(read(4, 1));
+    qp.fault();
+    assert_eq!(qp.queue.served[1..], [(Transfer::Read, None)]);
 }

@@ -219,6 +219,7 @@ pub(super) fn create(
             signal_all: init.signal_all,
             send_cq: init.send_cq.0.clone(),
             recv_cq: init.recv_cq.0.clone(),
+            comp_cntrs: Default::default(),
             events: init.events,
             device: device.clone(),
         })

@@ -148,11 +148,11 @@ impl Answers<'_> {
         drop(payload);
 
         let Err(Halt { sent, fault }) = result else {
-            self.responder.sent(&answer);
+            self.responder.sent(&mut self.queue, &answer);
             return true;
         };
         if let Some(part) = (sent != 0).then(|| self.responder.peek(sent)).flatten() {
-            self.responder.sent(&part);
+            self.responder.sent(&mut self.queue, &part);
         }
         if let (Fault::Denied, Some(rest)) = (fault, self.responder.peek(1)) {
             let cause = self.responder.fault(&mut self.queue, &rest);

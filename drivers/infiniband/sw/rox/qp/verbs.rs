@@ -35,6 +35,7 @@ use rdma::{
         Changes,
         Init,
         QueuePair,
+        State,
         Type, //
     },
     table::Entry,
@@ -78,6 +79,15 @@ impl Handle {
             qp.receive.lock(bh).wire.meter.bound = set.cloned();
             qp.catch_up(bh);
         });
+    }
+
+    /// Has `prepare` change the QP while that stays in RESET or INIT. In other states, `EINVAL`.
+    pub(crate) fn before_traffic(&self, prepare: impl FnOnce(&Qp) -> Result) -> Result {
+        let _control = self.locked.control.lock();
+        match self.qp.state() {
+            State::Reset | State::Init => prepare(&self.qp),
+            _ => Err(EINVAL),
+        }
     }
 
     /// Makes this its port's QP 1, or no longer, if it is of that type.

@@ -93,6 +93,23 @@ TEST(entry_layout)
 	AT(rox_cqe, port_num, 34, 1);
 }
 
+TEST(comp_cntr_layout)
+{
+	AT(rox_create_comp_cntr, comp_mask, 0, 8);
+	AT(rox_create_comp_cntr, unit, 8, 4);
+
+	AT(rox_create_comp_cntr_resp, mapping, 8, 16);
+	AT(rox_create_comp_cntr_resp, values_offset, 24, 8);
+
+	AT(rox_comp_cntr_values, completions, 0, 8);
+	AT(rox_comp_cntr_values, errors, 8, 8);
+	AT(rox_comp_cntr_values, flags, 16, 4);
+
+	EXPECT_EQ(0, ROX_COMP_CNTR_REQUESTS);
+	EXPECT_EQ(1, ROX_COMP_CNTR_BYTES);
+	EXPECT_EQ(1, ROX_COMP_CNTR_GONE);
+}
+
 TEST(constants)
 {
 	EXPECT_EQ(1, ROX_ABI_VERSION);

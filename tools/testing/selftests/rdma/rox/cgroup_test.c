@@ -77,4 +77,15 @@ TEST_F(cgroup, page_lists_are_charged)
 	EXPECT_TRUE(WAIT_FOR(charged() - before > (__s64)(count * list - SLACK)));
 }
 
+TEST_F(cgroup, completion_counters_are_charged)
+{
+	const int count = 2 * SLACK / getpagesize();
+	struct ibv_comp_cntr_init_attr attr = {};
+	__s64 before = charged();
+
+	for (int i = 0; i < count; i++)
+		ASSERT_NE(NULL, ibv_create_comp_cntr(self->port->ctx, &attr));
+	EXPECT_TRUE(WAIT_FOR(charged() - before > SLACK));
+}
+
 TEST_MAIN(bed_create)

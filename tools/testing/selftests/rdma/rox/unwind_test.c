@@ -73,8 +73,8 @@ TEST_F_TIMEOUT(unwind, device_creation, 600)
 	config_create(DEVICE_A, "veth_a spare", "");
 	enable = open(config_path(DEVICE_A, "enable"), O_WRONLY);
 
-	/* The driver's own steps come first. The core's thousands are only sampled. */
-	for (int nth = 1; fired; nth += nth < 60 ? 1 : nth / 3) {
+	/* The driver's own steps and its PTP clock come first. The core's thousands are sampled. */
+	for (int nth = 1; fired; nth += nth < 110 ? 1 : nth / 3) {
 		bool made;
 
 		arm(nth);
@@ -95,6 +95,9 @@ struct stock {
 	struct port *port;
 	struct pair *rc, *ud;
 	struct ibv_srq *srq;
+	struct end idle;
+	struct ibv_comp_cntr *cntr;
+	bool attached;
 };
 
 static bool open_context(struct stock *stock)
@@ -229,21 +232,42 @@ static bool create_counters(struct stock *stock)
 	return made(counters) && !ibv_destroy_counters(counters);
 }
 
+static bool create_comp_cntr(struct stock *stock)
+{
+	struct ibv_comp_cntr_init_attr attr = {};
+	struct ibv_comp_cntr *cntr = ibv_create_comp_cntr(stock->port->ctx, &attr);
+
+	return made(cntr) && !ibv_destroy_comp_cntr(cntr);
+}
+
+/* Nothing detaches it, so this comes to an end at its first success. */
+static bool attach_comp_cntr(struct stock *stock)
+{
+	struct ibv_qp_attach_comp_cntr_attr attr = { .op_mask = IBV_QP_ATTACH_COMP_CNTR_OP_SEND };
+
+	stock->attached = stock->attached ||
+			  !ibv_qp_attach_comp_cntr(stock->idle.qp, stock->cntr, &attr);
+	return stock->attached;
+}
+
 static bool (*const operations_that_allocate[])(struct stock *) = {
 	open_context, alloc_pd, create_cq, create_srq, create_rc_qp, create_ud_qp_with_srq,
 	connect_rc_qp, connect_ud_qp, register_pinned, register_on_demand, reregister, alloc_mw,
-	create_ah, attach, create_counters,
+	create_ah, attach, create_counters, create_comp_cntr, attach_comp_cntr,
 };
 
 TEST_F_TIMEOUT(unwind, objects, 600)
 {
-	struct stock stock;
+	struct stock stock = {};
 
 	device_create(DEVICE_A, "veth_a", "");
 	stock.port = port_open(DEVICE_A, host_a.addr);
 	stock.rc = pair_connect(stock.port, stock.port, OPTIONS(.size = 8192));
 	stock.ud = pair_connect(stock.port, stock.port, OPTIONS(.type = IBV_QPT_UD));
 	stock.srq = shared_queue(stock.port, 1, 1);
+	end_create(&stock.idle, stock.port, OPTIONS(.size = 8192));
+	stock.cntr = ibv_create_comp_cntr(stock.port->ctx, &(struct ibv_comp_cntr_init_attr){});
+	ASSERT_NE(NULL, stock.cntr);
 
 	for_each(operation, operations_that_allocate) {
 		int failures = 0, nth = 1;
@@ -266,6 +290,8 @@ TEST_F_TIMEOUT(unwind, objects, 600)
 	/* Whatever had been left half made would keep these busy. */
 	pair_destroy(stock.rc);
 	pair_destroy(stock.ud);
+	end_destroy(&stock.idle);
+	EXPECT_EQ(0, ibv_destroy_comp_cntr(stock.cntr));
 	EXPECT_EQ(0, ibv_destroy_srq(stock.srq));
 	EXPECT_EQ(0, ibv_dealloc_pd(stock.port->pd));
 }

@@ -31,6 +31,7 @@ use crate::{
     trace, //
 };
 use rdma::{
+    comp_cntr::Operation,
     cq::Network,
     mr::Access,
     qp::State,
@@ -44,7 +45,8 @@ use roce::{
         ReceiveQueue,
         Right,
         Sink,
-        Target, //
+        Target,
+        Transfer, //
     },
     Atomic,
     Burst,
@@ -159,6 +161,7 @@ impl<P> ReceiveQueue for Queue<'_, P> {
             (Kind::Send, None, Some(_)) => abi::ROX_CQE_RECV_INV,
             (Kind::Send, None, None) => abi::ROX_CQE_RECV,
         };
+        (qp.comp_cntrs).count_request(completion.status, || (opcode, completion.byte_len));
         let (source, network) = self.origin.unzip();
         let cqe = abi::rox_cqe {
             wr_id: request.wr_id,
@@ -176,6 +179,15 @@ impl<P> ReceiveQueue for Queue<'_, P> {
             shared: false,
         };
         qp.complete(&qp.recv_cq, &self.wire.meter, cqe, kernel, occasion);
+    }
+
+    #[inline]
+    fn served(&mut self, transfer: Transfer, bytes: Option<u32>) {
+        let operation = match transfer {
+            Transfer::Write => Operation::RemoteWrite,
+            Transfer::Read => Operation::RemoteRead,
+        };
+        self.qp.comp_cntrs.count(operation, bytes);
     }
 
     #[inline]

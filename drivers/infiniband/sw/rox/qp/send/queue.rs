@@ -234,6 +234,7 @@ impl<P> SendQueue for Queue<'_, P> {
         let Some(request) = self.window.retire(&qp.sq) else {
             return;
         };
+        (qp.comp_cntrs).count_request(status, || (request.header.cqe_opcode(), request.length));
         if status != Status::Success {
             self.count_error(status);
         } else if !request.header.signaled && !qp.signal_all {
