@@ -54,6 +54,15 @@ disk_is_gone() {
 	! find_disk
 }
 
+# If the target lets go of the device first, the host can keep its controller, to reconnect.
+has_lost_connection() {
+	! find_disk || ! grep -qs live "/sys/block/${DISK##*/}/device/state"
+}
+
+unload() {
+	rmmod rdma_rox && has_lost_connection && nvme disconnect --nqn $NQN && wait_for disk_is_gone
+}
+
 # cycle SAME_DEVICE
 cycle() {
 	local reader status=0
@@ -65,7 +74,7 @@ cycle() {
 	keep_reading &
 	reader=$!
 	flap_link "$1" && reads_on && kill -0 $reader || status=1
-	if ! { rmmod rdma_rox && wait_for disk_is_gone; }; then
+	if ! unload; then
 		status=1
 		kill $reader
 	fi
