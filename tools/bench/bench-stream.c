@@ -5,18 +5,28 @@
  *
  *	bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD...
  *
- * A load is CPUS,QPS,DEPTH,STAMPS. Each CPU gets a thread with its own buffers,
- * CQ and QPS QPs, and keeps DEPTH requests posted on each of those. STAMPS is
- * none, ticks or wallclock. Several loads take turns in short slices, so that
- * they meet the same noise, until each has had SECONDS.
+ * A load is CPUS,QPS,DEPTH,EXTRA. Each CPU gets a thread with its own buffers,
+ * CQ and QPS QPs, and keeps DEPTH requests posted on each of those. Several
+ * loads take turns in short slices, so that they meet the same noise, until each
+ * has had SECONDS. EXTRA is one of:
+ *
+ *	none
+ *	ticks, wallclock	Every completion has such a timestamp, which is read.
+ *	histogram		The first QP's histogram runs.
+ *	idle			That has been read once and has paused, and both
+ *				devices have a rule of every kind for another QP.
  *
  * It prints a line for each load: its messages and the seconds that they took.
  */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <unistd.h>
+
+#include <infiniband/roxdv.h>
 
 #include "pairs.h"
 
@@ -24,9 +34,12 @@
 #define SLICE_SECONDS 0.05
 #define WARM_UP_SECONDS 0.1
 
+#define IDLE_RULES "drop qp=1\ndrop qp=1 direction=rx\nrnr qp=1\naccess qp=1\noverrun qp=1"
+
 struct load {
 	int cpus, qps, depth;
 	uint64_t stamps;
+	bool histogram, idle;
 	struct lane *lanes;
 	uint64_t messages;
 	double seconds;
@@ -119,6 +132,49 @@ static void run_slice(struct load *load, int depth, double seconds)
 		load->messages += lane->messages;
 }
 
+/* The histogram runs until the result is destroyed. */
+static struct ibv_counters *start_histogram(struct ibv_qp *qp)
+{
+	uint64_t item = roxdv_qp_item(qp->qp_num, ROXDV_LATENCY_REQUESTS), value, time;
+	struct ibv_counters *counters = make_counters(qp->context);
+
+	check(ibv_read_counters_ex(counters, &item, &value, &time, 1, 0), "read a histogram");
+	if (!time)
+		errx(1, "the QP has no histogram");
+	return counters;
+}
+
+static void set_faults(const struct lane *lane, const char *lines)
+{
+	const struct device *devices[] = { lane->near.device, lane->far.device };
+
+	for (int i = 0; i < 2; i++) {
+		char path[128];
+		int fd;
+
+		snprintf(path, sizeof(path), "/sys/kernel/debug/rdma_rox/devices/%s/faults",
+			 ibv_get_device_name(devices[i]->context->device));
+		fd = open(path, O_WRONLY);
+		if (fd < 0 || write(fd, lines, strlen(lines)) < 0 || close(fd))
+			err(1, "%s", path);
+	}
+}
+
+static void take_turn(struct load *load, double seconds)
+{
+	struct ibv_counters *counters = NULL;
+
+	if (load->histogram)
+		counters = start_histogram(load->lanes->qps[0]);
+	if (load->idle)
+		set_faults(load->lanes, IDLE_RULES);
+	run_slice(load, load->depth, seconds);
+	if (load->idle)
+		set_faults(load->lanes, "clear");
+	if (counters)
+		check(ibv_destroy_counters(counters), "destroy a counters object");
+}
+
 static cpu_set_t only_cpu(int cpu)
 {
 	cpu_set_t set;
@@ -130,17 +186,21 @@ static cpu_set_t only_cpu(int cpu)
 
 static void parse_load(struct load *load, const char *text)
 {
-	char stamps[16];
+	char extra[16];
 
-	if (sscanf(text, "%3d,%5d,%4d,%15s", &load->cpus, &load->qps, &load->depth, stamps) != 4 ||
+	if (sscanf(text, "%3d,%5d,%4d,%15s", &load->cpus, &load->qps, &load->depth, extra) != 4 ||
 	    load->cpus < 1 || load->qps < 1 || load->depth < 1)
-		errx(2, "%s is not CPUS,QPS,DEPTH,STAMPS", text);
-	if (!strcmp(stamps, "ticks"))
+		errx(2, "%s is not CPUS,QPS,DEPTH,EXTRA", text);
+	if (!strcmp(extra, "ticks"))
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
-	else if (!strcmp(stamps, "wallclock"))
+	else if (!strcmp(extra, "wallclock"))
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
-	else if (strcmp(stamps, "none"))
-		errx(2, "%s is not none, ticks or wallclock", stamps);
+	else if (!strcmp(extra, "histogram"))
+		load->histogram = true;
+	else if (!strcmp(extra, "idle"))
+		load->idle = true;
+	else if (strcmp(extra, "none"))
+		errx(2, "%s is not none, ticks, wallclock, histogram or idle", extra);
 }
 
 static void make_lanes(struct load *load, const struct device *near, const struct device *far,
@@ -193,6 +253,9 @@ int main(int argc, char **argv)
 	for (load = loads; load < end; load++) {
 		parse_load(load, argv[5 + load - loads]);
 		make_lanes(load, &near, &far, size);
+		if (load->idle)
+			check(ibv_destroy_counters(start_histogram(load->lanes->qps[0])),
+			      "destroy a counters object");
 	}
 	if (sched_setaffinity(0, sizeof(first_cpu), &first_cpu))
 		err(1, "move to the first CPU");
@@ -204,7 +267,7 @@ int main(int argc, char **argv)
 	}
 	while (loads->seconds < seconds)
 		for (load = loads; load < end; load++)
-			run_slice(load, load->depth, slice);
+			take_turn(load, slice);
 	for (load = loads; load < end; load++)
 		report(load);
 	return 0;

@@ -29,6 +29,10 @@ class Figure(Enum):
     RATE = ("rate", "k/s")
     TICKS_RATE = ("with ticks", "k/s")
     WALLCLOCK_RATE = ("with wall clock", "k/s")
+    IDLE_RATE = ("with idle faults", "k/s")
+    HISTOGRAM_RATE = ("with a histogram", "k/s")
+    ITEM_RATE = ("as items", "k/s")
+    SYSFS_RATE = ("from sysfs", "k/s")
     LATENCY = ("median", "µs")
     TAIL_LATENCY = ("99th pct", "µs")
     LOSS = ("packets lost", "%")
@@ -55,7 +59,8 @@ class Kind(Enum):
     BUSY_QPS = auto()
     IDLE_QPS = auto()
     TWO_CPUS = auto()
-    TIMESTAMPS = auto()
+    EXTRAS = auto()
+    ITEMS = auto()
     QP_MEMORY = auto()
     REGION_MEMORY = auto()
     WAKEUPS = auto()
@@ -78,7 +83,7 @@ class Case:
     min_messages: int = 0
     # Of the queues whose memory is measured.
     depth: int = 0
-    # What a case of scale makes, as bench-hold calls it, and how many.
+    # What a case of scale makes, as bench-hold calls it, and how many; or how many items.
     noun: str = ""
     objects: int = 0
 
@@ -135,9 +140,12 @@ CASES = [
       for name, kind in (("busy-qps", Kind.BUSY_QPS), ("idle-qps", Kind.IDLE_QPS))
       for path in (ONE_DEVICE, VETH_1500)),
     stream("two-cpus", Kind.TWO_CPUS, LARGE, ONE_DEVICE, AGAINST_ONE_QP),
-    *(stream("timestamps", Kind.TIMESTAMPS, SMALL, path,
-             (Figure.RATE, Figure.TICKS_RATE, Figure.WALLCLOCK_RATE))
+    *(stream(name, Kind.EXTRAS, SMALL, path, (Figure.RATE, *figures))
+      for name, figures in (("timestamps", (Figure.TICKS_RATE, Figure.WALLCLOCK_RATE)),
+                            ("telemetry", (Figure.IDLE_RATE, Figure.HISTOGRAM_RATE)))
       for path in (ONE_DEVICE, VETH_1500)),
+    Case("read-counters", Kind.ITEMS, "bench-items", 8, ONE_DEVICE,
+         (Figure.ITEM_RATE, Figure.SYSFS_RATE), (SUBJECT,), objects=8000),
     *(Case(f"memory-qp-{depth}", Kind.QP_MEMORY, "bench-hold", SMALL, VETH_1500,
            (Figure.QP_MEMORY,), depth=depth)
       for depth in (16, 128)),

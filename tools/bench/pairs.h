@@ -62,6 +62,13 @@ static inline struct ibv_cq_ex *make_cq(const struct device *device, int entries
 	return need(ibv_create_cq_ex(device->context, &attr), "create a CQ");
 }
 
+static inline struct ibv_counters *make_counters(struct ibv_context *context)
+{
+	struct ibv_counters_init_attr attr = {};
+
+	return need(ibv_create_counters(context, &attr), "create a counters object");
+}
+
 static inline struct ibv_qp *make_qp(const struct end *end, int depth)
 {
 	struct ibv_qp_init_attr attr = {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import idle
+import items
 import limits
 import nvme
 import scale
@@ -21,7 +22,7 @@ from results import Result, Results
 
 # The kinds that take turns in each round.
 INTERLEAVED = (Kind.PERFTEST, Kind.LIMIT, Kind.TCP, Kind.NVME, Kind.BUSY_QPS, Kind.TWO_CPUS,
-               Kind.TIMESTAMPS)
+               Kind.EXTRAS, Kind.ITEMS)
 IDLE_QPS = 10_000
 WAKEUP_QPS = 16
 # For timers that traffic left running to expire, and for freed memory to come back.
@@ -99,6 +100,8 @@ class Schedule:
             return limits.measure_pass(case, self.seconds)
         if case.kind is Kind.TCP:
             return limits.measure_tcp(case, self.link(job), self.seconds)
+        if case.kind is Kind.ITEMS:
+            return items.measure(case, self.link(job), self.seconds)
         return streams.measure(case, self.link(job), self.seconds)
 
     def run_round(self, jobs: list[Job]) -> dict[Job, Result]:

@@ -6,17 +6,19 @@ from links import Crossing, Link
 from processes import execute
 from results import Result, throughput
 
-# Loads are CPUS,QPS,DEPTH,STAMPS. This one has perftest's depth.
+# Loads are CPUS,QPS,DEPTH,EXTRA. This one has perftest's depth.
 ONE_QP = "1,1,128,none"
 TWO_CPUS = "2,1,128,none"
 # The least depth at which no QP waits for its next request.
 BUSY_QPS = "1,1000,2,none"
-# Their target is a difference of 5%, which the noise of a usual run would hide.
-STAMPED_LONGER = 4
-STAMPED = {
+# Their targets are differences of 2% and 5%, which the noise of a usual run would hide.
+EXTRAS_LONGER = 4
+EXTRAS = {
     Figure.RATE: ONE_QP,
     Figure.TICKS_RATE: "1,1,128,ticks",
     Figure.WALLCLOCK_RATE: "1,1,128,wallclock",
+    Figure.IDLE_RATE: "1,1,128,idle",
+    Figure.HISTOGRAM_RATE: "1,1,128,histogram",
 }
 
 
@@ -50,7 +52,8 @@ def measure(case: Case, link: Link, seconds: float) -> Result:
         return against(run_loads(case, link, seconds, BUSY_QPS)[0], one_qp)
     if case.kind is Kind.TWO_CPUS:
         return against(*run_loads(case, link, seconds, TWO_CPUS, ONE_QP))
-    results = run_loads(case, link, seconds * STAMPED_LONGER, *STAMPED.values())
-    for figure, result in zip(STAMPED, results):
+    results = run_loads(case, link, seconds * EXTRAS_LONGER,
+                        *(EXTRAS[figure] for figure in case.figures))
+    for figure, result in zip(case.figures, results):
         results[0].figures[figure] = result.figures[Figure.RATE]
     return results[0]

@@ -49,6 +49,8 @@ SIW = Reference("siw", "siw")
 MEMCPY = Reference("memcpy", MACHINE, case_name="memcpy-64k")
 ONE_QP = Reference("one QP", SUBJECT, figure=Figure.ONE_QP)
 NO_STAMPS = Reference("no stamps", SUBJECT, figure=Figure.RATE)
+NEITHER = Reference("none", SUBJECT, figure=Figure.RATE)
+SYSFS = Reference("sysfs", SUBJECT, figure=Figure.SYSFS_RATE)
 PATHS = ("device", "veth1500")
 
 TARGETS = [
@@ -71,6 +73,8 @@ TARGETS = [
     Target("two-cpus-device", Figure.BANDWIDTH, 1.6, ONE_QP),
     *(Target(f"timestamps-{path}", figure, 0.95, NO_STAMPS)
       for path in PATHS for figure in (Figure.TICKS_RATE, Figure.WALLCLOCK_RATE)),
+    *(Target(f"telemetry-{path}", Figure.IDLE_RATE, 0.98, NEITHER) for path in PATHS),
+    Target("read-counters", Figure.ITEM_RATE, 20, SYSFS),
     Target("memory-qp-16", Figure.QP_MEMORY, 1, RXE, at_most=True),
     Target("memory-qp-128", Figure.QP_MEMORY, 1, RXE, at_most=True),
     Target("memory-region", Figure.REGION_MEMORY, 1, RXE, at_most=True),
