@@ -5,6 +5,8 @@
  */
 #include <fcntl.h>
 
+#include <infiniband/roxdv.h>
+
 #include "lib/harness.h"
 #include "lib/operations.h"
 
@@ -250,10 +252,30 @@ static bool attach_comp_cntr(struct stock *stock)
 	return stock->attached;
 }
 
+/* Entering INIT binds it to a new counter of "rdma statistic", or carries on without. */
+static bool bind_and_time_qp(struct stock *stock)
+{
+	struct end *like = &stock->idle;
+	struct ibv_qp_init_attr init = {
+		NULL, like->cq, like->cq, NULL, { 1, 1, 1, 1 }, IBV_QPT_UC
+	};
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
+	struct ibv_qp *qp = ibv_create_qp(stock->port->pd, &init);
+	uint64_t item, value, time = 0;
+
+	if (!qp)
+		return false;
+	item = roxdv_qp_item(qp->qp_num, ROXDV_LATENCY_REQUESTS);
+	if (!ibv_modify_qp(qp, &attr, INIT_MASK))
+		ibv_read_counters_ex(stock->port->counters, &item, &value, &time, 1, 0);
+	disarm();
+	return !ibv_destroy_qp(qp) && time;
+}
+
 static bool (*const operations_that_allocate[])(struct stock *) = {
 	open_context, alloc_pd, create_cq, create_srq, create_rc_qp, create_ud_qp_with_srq,
 	connect_rc_qp, connect_ud_qp, register_pinned, register_on_demand, reregister, alloc_mw,
-	create_ah, attach, create_counters, create_comp_cntr, attach_comp_cntr,
+	create_ah, attach, create_counters, create_comp_cntr, attach_comp_cntr, bind_and_time_qp,
 };
 
 TEST_F_TIMEOUT(unwind, objects, 600)
@@ -268,6 +290,7 @@ TEST_F_TIMEOUT(unwind, objects, 600)
 	end_create(&stock.idle, stock.port, OPTIONS(.size = 8192));
 	stock.cntr = ibv_create_comp_cntr(stock.port->ctx, &(struct ibv_comp_cntr_init_attr){});
 	ASSERT_NE(NULL, stock.cntr);
+	ASSERT_EQ(0, run("rdma statistic qp set link " DEVICE_A "/1 auto type on"));
 
 	for_each(operation, operations_that_allocate) {
 		int failures = 0, nth = 1;
