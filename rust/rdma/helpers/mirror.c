@@ -87,6 +87,15 @@ static bool mirror_lacks(unsigned long frame, bool write)
 	return !(frame & HMM_PFN_VALID) || (write && !(frame & HMM_PFN_WRITE));
 }
 
+static bool mirror_may_fault(struct vm_area_struct *vma, unsigned long frame)
+{
+	/* A fault just below a stack would be logged. */
+	if (!vma || !(vma->vm_flags & VM_READ))
+		return false;
+	/* To a mere walk, a huge page that is in a device's memory is an error. */
+	return !(frame & HMM_PFN_ERROR) || vma_is_anonymous(vma);
+}
+
 /*
  * Faults in the pages that a walk found lacking, and returns how many those were.
  * HMM could do this, but retries for ever when a file's page cannot be read.
@@ -108,11 +117,10 @@ static int mirror_fault(const struct hmm_range *range, size_t count, bool write)
 		if (!mirror_lacks(range->hmm_pfns[i], write))
 			continue;
 		faults++;
-		/* A fault just below a stack would be logged. */
-		if (range->hmm_pfns[i] & HMM_PFN_ERROR || !vma_lookup(mm, address))
-			err = -EFAULT;
-		else
+		if (mirror_may_fault(vma_lookup(mm, address), range->hmm_pfns[i]))
 			err = fixup_user_fault(mm, address, flags, &unlocked);
+		else
+			err = -EFAULT;
 	}
 	mmap_read_unlock(mm);
 	return err ?: faults;
@@ -144,8 +152,6 @@ int rdma_helper_mirror_walk(struct mmu_interval_notifier *notifier,
 	/* Tearing the address space down may close the device's own file. */
 	mmput_async(notifier->mm);
 	*sequence = range.notifier_seq;
-	if (err == -EHWPOISON)
-		return -EFAULT;
 	return err > 0 ? -EAGAIN : err;
 }
 

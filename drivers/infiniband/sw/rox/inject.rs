@@ -86,6 +86,7 @@ impl Plan {
             id: self.last_id,
             rule,
             seen: 0,
+            chosen: 0,
             hits: 0,
         };
         self.rules.push_within_capacity(standing).or(Err(ENOSPC))
@@ -118,7 +119,11 @@ pub(crate) struct Injector {
     #[pin]
     plan: SpinLock<Plan>,
     /// For the packets that are being delayed.
-    pub(crate) held: Arc<Quota>,
+    pub(crate) delayed: Arc<Quota>,
+    /// For those that are going from one of the device's QPs to another.
+    pub(crate) looped: Arc<Quota>,
+    /// Those two are bound enough. This keeps their memory out of the quota that all QPs need.
+    pub(crate) kept_bytes: Arc<Quota>,
 }
 
 impl Injector {
@@ -131,7 +136,9 @@ impl Injector {
                 flaps: [None; _],
                 changes: 0,
             }),
-            held: Quota::new(limits::HELD_PACKETS)?,
+            delayed: Quota::new(limits::HELD_PACKETS)?,
+            looped: Quota::new(limits::HELD_PACKETS)?,
+            kept_bytes: Quota::new(usize::MAX)?,
         })
     }
 
@@ -159,7 +166,7 @@ impl Injector {
     }
 
     pub(crate) fn is_flapping(&self, port: &Port) -> bool {
-        self.is_armed() && self.inspect(|plan| plan.is_flapping(port))
+        self.inspect(|plan| plan.is_flapping(port))
     }
 
     /// Returns whether QP `qpn` can meet a fault at any of `sites`.

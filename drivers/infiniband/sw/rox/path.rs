@@ -105,7 +105,7 @@ impl icrc::Crc32 for KernelCrc {
 }
 
 #[inline]
-fn is_multicast(address: Ipv6Addr) -> bool {
+pub(crate) fn is_multicast(address: Ipv6Addr) -> bool {
     address.to_canonical().is_multicast()
 }
 

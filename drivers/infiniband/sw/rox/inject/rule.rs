@@ -63,6 +63,8 @@ pub(crate) struct Standing {
     pub(crate) id: u64,
     pub(crate) rule: Rule,
     pub(crate) seen: u64,
+    /// Those that it would have struck, had no older rule come first.
+    pub(super) chosen: u64,
     pub(crate) hits: u64,
 }
 
@@ -85,8 +87,10 @@ impl Standing {
     pub(super) fn see(&mut self) -> bool {
         let rule = &self.rule;
         self.seen = self.seen.saturating_add(1);
-        self.seen >= rule.nth
-            && rule.count.is_none_or(|count| self.hits < count)
-            && random::seeded(rule.seed, self.seen) % WHOLE < rule.share
+        let is_chosen = self.seen >= rule.nth
+            && rule.count.is_none_or(|count| self.chosen < count)
+            && random::seeded(rule.seed, self.seen) % WHOLE < rule.share;
+        self.chosen = self.chosen.saturating_add(is_chosen.into());
+        is_chosen
     }
 }

@@ -189,7 +189,8 @@ impl Run {
             bytes: self.bytes.clone(),
             first: Some(&self.first),
         };
-        if qp.may_meet_fault(Site::Rx) {
+        // Strangers must not use a rule up.
+        if qp.may_meet_fault(Site::Rx) && qp.refusal(ends).is_none() {
             tamper::deliver(qp, bh, &arrival);
         } else {
             qp.take(bh, is_answer(&self.first), arrival);
@@ -247,12 +248,10 @@ impl Inbound {
             .of(ends.local, bh)
             .filter(|_| !is_answer(&run.first))
         {
-            let Some(address) = common.addresses.on_link(member.port, ends, bh) else {
+            if common.addresses.on_link(member.port, ends, bh).is_none() {
                 continue;
-            };
+            }
             if let Some(qp) = common.qps.get(member.qp_index) {
-                address.port.count(Counter::RxMulticastPkts, run.packets);
-                qp.counters.add(Counter::RxMulticastPkts, run.packets);
                 run.reach(&qp, bh, datagrams, ends);
                 delivered = true;
             }

@@ -7,12 +7,15 @@ use super::{
     Qp,
     Runner, //
 };
-use crate::path::{
-    Inbound,
-    Outbound,
-    Outgoing,
-    Traffic,
-    Wire, //
+use crate::{
+    path::{
+        Inbound,
+        Outbound,
+        Outgoing,
+        Traffic,
+        Wire, //
+    },
+    telemetry::Counter, //
 };
 use core::ops::Range;
 use kernel::{
@@ -65,10 +68,14 @@ pub(crate) enum Held {
 
 impl Held {
     pub(crate) fn keep(qp: &Qp, datagrams: &Datagrams, bytes: Range<usize>) -> Result<Kept> {
-        let kept = KBox::pin_init(Backlog::new(qp.device.backlog.clone()), quietly())?;
+        let kept = KBox::pin_init(
+            Backlog::new(qp.device.injector.kept_bytes.clone()),
+            quietly(),
+        )?;
         kept.push(datagrams, bytes, 1).map(|()| kept)
     }
 
+    /// After an outgoing packet, the caller must call [`Qp::catch_up`].
     fn release(&self, qp: &Qp, bh: &BhDisabled) -> Option<()> {
         match self {
             Self::Outgoing(packet) => {
@@ -78,11 +85,13 @@ impl Held {
                     Traffic::Requests => send(&qp.send.lock(bh).wire),
                     Traffic::Responses => send(&qp.receive.lock(bh).wire),
                 }
-                qp.catch_up(bh);
             }
-            Self::Incoming { packet, is_answer } => {
-                qp.take(bh, *is_answer, Arrival::of(&packet.pop()?));
-            }
+            Self::Incoming { packet, is_answer } => match qp.port()? {
+                port if qp.device.injector.is_flapping(port) => {
+                    qp.count_drop_at(port, Counter::RxDropFault, 1)
+                }
+                _ => qp.take(bh, *is_answer, Arrival::of(&packet.pop()?)),
+            },
             Self::Looped(packet) => {
                 Inbound::new(qp.device.common.clone()).receive(bh, &packet.pop()?)
             }
@@ -101,8 +110,13 @@ impl Handler for Release {
         let now_ns = time::monotonic_ns();
         bh::without(|bh| {
             let due = core::iter::from_fn(|| qp.delayed.take_due(now_ns));
+            let mut has_locked = false;
             for packet in due.take(BATCH) {
+                has_locked |= matches!(packet.0, Held::Outgoing(_));
                 packet.0.release(&qp, bh);
+            }
+            if has_locked {
+                qp.catch_up(bh);
             }
             qp.delayed.wake_for(&qp.delayed.packets.lock());
         });
@@ -131,7 +145,8 @@ impl DelayLine {
 
     fn wake_for(&self, packets: &[Waiting]) {
         if let Some((due_ns, _)) = packets.last() {
-            self.timer.start(*due_ns);
+            // A time that had come when the timers began to run would keep their loop going.
+            self.timer.start(time::monotonic_ns().max(*due_ns));
         }
     }
 
@@ -145,7 +160,10 @@ impl DelayLine {
 impl Qp {
     /// Has `packet` go on its way after `delay_ns`. Bottom halves must be off.
     pub(crate) fn hold(&self, packet: Held, delay_ns: u64) -> Result {
-        let ticket = Ticket::take(&self.device.injector.held)?;
+        let ticket = Ticket::take(match packet {
+            Held::Looped(_) => &self.device.injector.looped,
+            _ => &self.device.injector.delayed,
+        })?;
         let packet = KBox::new((packet, ticket), quietly())?;
 
         let mut packets = self.delayed.packets.lock();

@@ -105,6 +105,17 @@ pub(super) enum Senders {
     Anybody,
 }
 
+impl Qp {
+    /// Returns why it takes no packets between `ends`, for those who have neither half.
+    pub(crate) fn refusal(&self, ends: Ends) -> Option<Counter> {
+        match *self.senders.lock() {
+            Senders::Nobody => Some(Counter::RxDropQpState),
+            Senders::Peer(expected) if expected != ends => Some(Counter::RxDropAddress),
+            _ => None,
+        }
+    }
+}
+
 /// What a half does when it is run.
 pub(crate) trait Job: Unpin {
     /// Handles packets. If one has to wait, returns where it begins, and sees to another run.
@@ -220,10 +231,8 @@ impl<T: Job> Half<T> {
         let (datagrams, ends, bytes) = (arrival.datagrams, arrival.ends, arrival.bytes);
         let packets = datagrams.split(bytes.clone()).count();
         // Strangers must not take the room that the peer's packets need.
-        let expected = *qp.senders.lock();
-        let reason = match expected {
-            Senders::Nobody => Counter::RxDropQpState,
-            Senders::Peer(expected) if expected != ends => Counter::RxDropAddress,
+        let reason = match qp.refusal(ends) {
+            Some(reason) => reason,
             _ if self.backlog.push(datagrams, bytes, BACKLOG).is_ok() => return,
             _ => Counter::RxDropBacklog,
         };

@@ -290,6 +290,9 @@ impl Receiver {
         };
         let (packets, bytes) = Halt::progress(&result, burst);
         self.wire.count_received(packets, bytes);
+        if delivery.datagram.is_some() && path::is_multicast(ends.local) {
+            self.wire.count(Counter::RxMulticastPkts, packets);
+        }
         result
     }
 

@@ -7,7 +7,10 @@ use super::{
     CounterSet, //
 };
 use crate::{
-    device::Rox,
+    device::{
+        Port,
+        Rox, //
+    },
     qp, //
 };
 use kernel::{
@@ -21,15 +24,19 @@ use rdma::{
 
 pub(crate) struct BoundSet {
     own: Arc<CounterSet>,
-    /// The sum of all that its port has ever had.
-    port: Arc<CounterSet>,
+    /// The one whose totals the core adds it to.
+    port: Port,
 }
 
 impl BoundSet {
     #[inline(never)]
-    pub(super) fn add(&self, counter: Counter, amount: u32) {
+    pub(super) fn add(&self, port: &Port, counter: Counter, amount: u32) {
+        // A QP stays bound when it moves to another port.
+        if port.id() != self.port.id() {
+            return port.count(counter, amount);
+        }
         self.own.add(counter, amount);
-        self.port.add(counter, amount);
+        port.bound_totals.add(counter, amount);
     }
 }
 
@@ -43,7 +50,7 @@ impl Statistic<Rox> for BoundHandle {
     fn create(rox: &Rox, port: u32) -> Result<Self> {
         let set = BoundSet {
             own: CounterSet::unpooled()?,
-            port: rox.device.port(port).ok_or(EINVAL)?.bound_totals.clone(),
+            port: rox.device.port(port).ok_or(EINVAL)?.clone(),
         };
         Ok(Self {
             set: Arc::new(set, GFP_KERNEL_ACCOUNT)?,

@@ -114,14 +114,17 @@ impl Sightings {
 
     /// Returns when the oldest request was seen, if it has been.
     fn take(&mut self, index: u32) -> Option<u64> {
-        if self.removed == self.added {
-            return None;
+        while self.removed != self.added {
+            let oldest = *self.slot(self.removed)?;
+            if !is_before(index.wrapping_add(1), oldest.end) {
+                self.removed = self.removed.wrapping_add(1);
+            }
+            // Otherwise its requests had completed by the time that the histogram started.
+            if is_before(index, oldest.end) {
+                return (!is_before(index, oldest.start)).then_some(oldest.ns);
+            }
         }
-        let oldest = *self.slot(self.removed)?;
-        if !is_before(index.wrapping_add(1), oldest.end) {
-            self.removed = self.removed.wrapping_add(1);
-        }
-        (!is_before(index, oldest.start)).then_some(oldest.ns)
+        None
     }
 }
 
@@ -235,6 +238,10 @@ mod tests {
         }
         let times = [u32::MAX - 1, u32::MAX, 0, 1, 2].map(|index| sightings.take(index));
         assert_eq!(times, [None, Some(10), Some(10), Some(40), None]);
+
+        sightings.add(3, || 50);
+        sightings.add(4, || 60);
+        assert_eq!(sightings.take(3), Some(60));
         Ok(())
     }
 }

@@ -94,7 +94,7 @@ impl Meter {
         }
         match &self.bound {
             None => self.port.count(counter, amount),
-            Some(bound) => bound.add(counter, amount),
+            Some(bound) => bound.add(&self.port, counter, amount),
         }
         if counter.is_drop() {
             trace::drop(&self.port, self.qpn, counter, amount);

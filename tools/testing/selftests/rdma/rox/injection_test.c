@@ -145,6 +145,27 @@ TEST_F(pair, seed_decides_which_of_a_share)
 	EXPECT_EQ(~0ULL, losses(pair, "drop share=100%"));
 }
 
+TEST_F(pair, a_rule_that_an_older_one_forestalls_is_spent)
+{
+	EXPECT_EQ(0x4, losses(CONNECT(.type = IBV_QPT_UD), "duplicate nth=2\ndrop nth=2 count=2"));
+}
+
+TEST_F(pair, a_flap_also_stops_delayed_packets)
+{
+	for_each(direction, directions) {
+		struct pair *pair = CONNECT(.type = IBV_QPT_UC);
+		const bool at_sender = **direction == 't';
+
+		strike(variant->path, pair, *direction, "delay time=1s");
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+		ASSERT_TRUE(WAIT_FOR(either_counted(pair, ROX_COUNTER_FAULT_DELAYED_PKTS)));
+		ASSERT_EQ(0, inject(at_sender ? A : B, "flap time=3600s"));
+		EXPECT_TRUE(at_sender ? qp_counts(&pair->a, ROX_COUNTER_TX_DROP_FAULT, 1) :
+					qp_counts(&pair->b, ROX_COUNTER_RX_DROP_FAULT, 1));
+	}
+	ASSERT_EQ(0, only(A, ""));
+}
+
 TEST_F(pair, rules_see_only_their_opcodes)
 {
 	static const struct {
@@ -171,7 +192,7 @@ TEST_F(pair, rules_see_only_their_opcodes)
 	}
 }
 
-TEST_F(pair, rc_survives_every_fault_at_once)
+TEST_F_TIMEOUT(pair, rc_survives_every_fault_at_once, SOAK_TIMEOUT)
 {
 	static const enum ibv_wr_opcode mix[] = {
 		IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,

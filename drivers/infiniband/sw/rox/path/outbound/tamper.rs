@@ -126,12 +126,14 @@ impl Outbound<'_> {
         wire.count(counter, 1);
     }
 
-    /// Adds a packet that has been delayed, unless its QP has another peer by now.
+    /// Adds a packet that has been delayed, unless its way has changed or is cut by now.
     pub(crate) fn release(&mut self, packet: &Outgoing) {
-        if packet.ends == self.wire.ends() {
-            self.emit(packet, INTACT);
-        } else {
+        if packet.ends != self.wire.ends() {
             self.wire.count(Counter::TxDropNoRoute, 1);
+        } else if self.qp.device.injector.is_flapping(self.wire.port()) {
+            self.wire.count(Counter::TxDropFault, 1);
+        } else {
+            self.emit(packet, INTACT);
         }
     }
 
