@@ -97,9 +97,7 @@ struct stock {
 	struct port *port;
 	struct pair *rc, *ud;
 	struct ibv_srq *srq;
-	struct end idle;
 	struct ibv_comp_cntr *cntr;
-	bool attached;
 };
 
 static bool open_context(struct stock *stock)
@@ -242,20 +240,14 @@ static bool create_comp_cntr(struct stock *stock)
 	return made(cntr) && !ibv_destroy_comp_cntr(cntr);
 }
 
-/* Nothing detaches it, so this comes to an end at its first success. */
-static bool attach_comp_cntr(struct stock *stock)
+/*
+ * Gives a new QP a completion counter and a histogram. Entering INIT binds it
+ * to a new counter of "rdma statistic", or carries on without.
+ */
+static bool observe_qp(struct stock *stock)
 {
-	struct ibv_qp_attach_comp_cntr_attr attr = { .op_mask = IBV_QP_ATTACH_COMP_CNTR_OP_SEND };
-
-	stock->attached = stock->attached ||
-			  !ibv_qp_attach_comp_cntr(stock->idle.qp, stock->cntr, &attr);
-	return stock->attached;
-}
-
-/* Entering INIT binds it to a new counter of "rdma statistic", or carries on without. */
-static bool bind_and_time_qp(struct stock *stock)
-{
-	struct end *like = &stock->idle;
+	struct ibv_qp_attach_comp_cntr_attr sends = { .op_mask = IBV_QP_ATTACH_COMP_CNTR_OP_SEND };
+	struct end *like = &stock->rc->a;
 	struct ibv_qp_init_attr init = {
 		NULL, like->cq, like->cq, NULL, { 1, 1, 1, 1 }, IBV_QPT_UC
 	};
@@ -266,7 +258,8 @@ static bool bind_and_time_qp(struct stock *stock)
 	if (!qp)
 		return false;
 	item = roxdv_qp_item(qp->qp_num, ROXDV_LATENCY_REQUESTS);
-	if (!ibv_modify_qp(qp, &attr, INIT_MASK))
+	if (!ibv_qp_attach_comp_cntr(qp, stock->cntr, &sends) &&
+	    !ibv_modify_qp(qp, &attr, INIT_MASK))
 		ibv_read_counters_ex(stock->port->counters, &item, &value, &time, 1, 0);
 	disarm();
 	return !ibv_destroy_qp(qp) && time;
@@ -275,7 +268,7 @@ static bool bind_and_time_qp(struct stock *stock)
 static bool (*const operations_that_allocate[])(struct stock *) = {
 	open_context, alloc_pd, create_cq, create_srq, create_rc_qp, create_ud_qp_with_srq,
 	connect_rc_qp, connect_ud_qp, register_pinned, register_on_demand, reregister, alloc_mw,
-	create_ah, attach, create_counters, create_comp_cntr, attach_comp_cntr, bind_and_time_qp,
+	create_ah, attach, create_counters, create_comp_cntr, observe_qp,
 };
 
 TEST_F_TIMEOUT(unwind, objects, 600)
@@ -287,7 +280,6 @@ TEST_F_TIMEOUT(unwind, objects, 600)
 	stock.rc = pair_connect(stock.port, stock.port, OPTIONS(.size = 8192));
 	stock.ud = pair_connect(stock.port, stock.port, OPTIONS(.type = IBV_QPT_UD));
 	stock.srq = shared_queue(stock.port, 1, 1);
-	end_create(&stock.idle, stock.port, OPTIONS(.size = 8192));
 	stock.cntr = ibv_create_comp_cntr(stock.port->ctx, &(struct ibv_comp_cntr_init_attr){});
 	ASSERT_NE(NULL, stock.cntr);
 	ASSERT_EQ(0, run("rdma statistic qp set link " DEVICE_A "/1 auto type on"));
@@ -313,7 +305,6 @@ TEST_F_TIMEOUT(unwind, objects, 600)
 	/* Whatever had been left half made would keep these busy. */
 	pair_destroy(stock.rc);
 	pair_destroy(stock.ud);
-	end_destroy(&stock.idle);
 	EXPECT_EQ(0, ibv_destroy_comp_cntr(stock.cntr));
 	EXPECT_EQ(0, ibv_destroy_srq(stock.srq));
 	EXPECT_EQ(0, ibv_dealloc_pd(stock.port->pd));
