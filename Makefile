@@ -7,12 +7,18 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # The tilde is left to us when the shell does not expand "KDIR=~/linux".
 kdir = $(or $(wildcard $(KDIR)),$(KDIR))
 
-.PHONY: modules modules_install clean demo bench lint test test-long soak check-stock help
+.PHONY: modules modules_install clean command command_install demo bench lint test test-long soak check-stock help
 
 modules modules_install clean:
 	$(if $(and $(wildcard $(kdir)/Makefile),$(wildcard $(kdir)/include/config/auto.conf)),, \
 		$(error $(KDIR) is not a kernel build directory; name one with KDIR=, or try "make demo"))
 	@$(MAKE) --no-print-directory -C $(kdir) M=$(CURDIR) $@
+
+command:
+	@$(MAKE) --no-print-directory -C tools/rox
+
+command_install:
+	@$(MAKE) --no-print-directory -C tools/rox install
 
 demo:
 	@tools/vm/run -- tools/examples/demo.sh
@@ -57,5 +63,9 @@ help:
 	@echo '  modules          build rdma_rox.ko (the default target)'
 	@echo '  modules_install  install it, under INSTALL_MOD_PATH= if given'
 	@echo '  clean            remove what "modules" built'
+	@echo
+	@echo 'With Cargo, bindgen, and rdma-core with its rox provider:'
+	@echo '  command          build the rox command'
+	@echo '  command_install  install it, its manual and completions under PREFIX= and DESTDIR='
 	@echo
 	@echo 'See Documentation/infiniband/rox/testbed.rst for more.'
