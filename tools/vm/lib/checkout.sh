@@ -9,6 +9,10 @@ PROGRAM_LIBRARIES=(-libverbs -lrox -lm)
 # Runs the command that follows with our rdma-core found first.
 # shellcheck disable=SC2016 # The inner shell expands this.
 WITH_RDMA_CORE=(sh -c '. /rox/vm/environment && exec "$@"' sh)
+# Sandbox options that keep Cargo's downloads in the cache, and give it the user's settings.
+# shellcheck disable=SC2034 # Other files use this.
+CARGO_HOME_OPTIONS=(--bind "$CACHE/home" /rox/home --setenv HOME /rox/home
+	--ro-bind-try "${CARGO_HOME:-$HOME/.cargo}/config.toml" /rox/home/.cargo/config.toml)
 
 # Prints the directory of step $1 for this checkout and the selected kernel.
 # Kbuild would not notice that an output directory was another kernel's.
@@ -116,7 +120,7 @@ need_programs() {
 		digest_files "${sources[@]}" include)" "building the programs" build_programs
 }
 
-STEPS=(kernel rdma-core module selftests programs)
+STEPS=(kernel rdma-core module selftests programs command)
 
 skipped() {
 	[[ " ${ROX_SKIP:-} " == *" $1 "* ]]

@@ -101,5 +101,6 @@ step() {
 	source "$VM/lib/kernel.sh"
 	source "$VM/lib/rdma-core.sh"
 	source "$VM/lib/checkout.sh"
+	source "$VM/lib/command.sh"
 	source "$VM/lib/snapshot.sh"
 }

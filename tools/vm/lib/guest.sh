@@ -76,6 +76,7 @@ prepare_guest() {
 	snapshot "$RDMA_CORE" "$guest/opt/rdma-core"
 	snapshot "$(kernel_out selftests)" "$guest/opt/rox"
 	snapshot "$OUT/programs" "$guest/opt/rox"
+	snapshot "$OUT/command" "$guest/opt/rox"
 	mkdir -p "$guest"/{usr,etc,var,dev,proc,sys,run,tmp,mnt,root} "$SCRATCH/io"
 	ln -s usr/{bin,sbin,lib,lib64} "$guest"
 	mv "$SCRATCH/boot/lib/modules" "$guest/opt/rox/modules"
