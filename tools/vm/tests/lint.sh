@@ -92,12 +92,14 @@ licences() {
 
 cd "$TOP"
 select_kernel normal
-need kernel
+need kernel rdma-core
 
 check rustfmt rust_format
 check "clippy: module" clippy_module
 check "clippy: simulator" "$VM/enter" env -C tools/sim \
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+check "clippy: rox command" in_command -- \
+	cargo clippy --locked --release --all-targets -- -D warnings
 check "checkpatch: kernel C" checkpatch_kernel_c
 check "checkpatch: user-space C" checkpatch_user_c
 check "checkpatch: kernel patches" checkpatch_patches

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What the parts of the rox command's tests share. Programs start slowly under
+# emulation, so the shell does what it can itself.
+
+work=$(mktemp -d)
+exec {silence}<> <(:)
+
+# Tries a command until it succeeds, for up to a minute.
+wait_for() {
+	local deadline=$((SECONDS + 60))
+	until "$@"; do
+		((SECONDS < deadline)) || { echo "gave up on: $*" && return 1; }
+		read -rt 0.1 -u "$silence" || true
+	done
+}
+
+# matches TEXT PATTERN
+matches() {
+	# shellcheck disable=SC2053 # It is a pattern.
+	[[ $1 == $2 ]] || { printf 'expected: %s\ngot: %s\n' "$2" "$1" && return 1; }
+}
+
+# holds JQ_FILTER COMMAND...: the filter is true of each of the command's lines of JSON.
+holds() {
+	local output
+	output=$("${@:2}")
+	jq -se "length > 0 and all($1)" <<<"$output" || { echo "not $1: $output" && return 1; }
+}
+
+# refuses PATTERN COMMAND...: the command fails, with one line on standard error.
+refuses() {
+	local message status=0
+	message=$("${@:2}" 2>&1 >"$work/output") || status=$?
+	matches "$status $message" "1 rox: $1"
+	[[ $message != *$'\n'* && ! -s $work/output ]]
+}
+
+as_nobody() {
+	setpriv --reuid 65534 --regid 65534 --clear-groups "$@"
+}
+
+# make_interfaces NAME...: the nth has the address 192.0.2.n.
+make_interfaces() {
+	local name host=0
+	for name; do
+		echo "link add $name up type dummy"
+		echo "address add 192.0.2.$((++host))/24 dev $name"
+	done | ip -batch -
+}
+
+# Devices go with their interfaces.
+remove_interfaces() {
+	printf 'link delete %s\n' "$@" | ip -batch -
+}
