@@ -77,8 +77,10 @@ static const char *arrivals(struct pair *pair, int count, int expected)
 
 	for (int id = 0; id < expected; id++)
 		REQUIRE(!post_recv(&pair->b, id, 0, 100));
-	for (int id = 0; id < count; id++)
-		REQUIRE(!post(&pair->a, IBV_WR_SEND_WITH_IMM, id, 0, 100) && succeeds(&pair->a, id));
+	for (int id = 0; id < count; id++) {
+		REQUIRE(!post(&pair->a, IBV_WR_SEND_WITH_IMM, id, 0, 100));
+		REQUIRE(succeeds(&pair->a, id));
+	}
 	for (int id = 0; id < expected && succeeds(&pair->b, id); id++)
 		seen[id] = '0' + be32toh(pair->b.wc.imm_data) - be32toh(IMM(0));
 	return format("%s", seen);
