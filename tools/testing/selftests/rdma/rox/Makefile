@@ -3,7 +3,7 @@ CFLAGS += -O2 -Wall -Wno-override-init $(KHDR_INCLUDES)
 LDLIBS += -lrox -libverbs -lpthread
 
 TEST_GEN_PROGS := $(filter-out stock_test unwind_test,$(basename $(sort $(wildcard *_test.c))))
-TEST_PROGS := decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh
+TEST_PROGS := decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh tracers.sh
 
 # This one can run only on a kernel that injects faults.
 KDIR ?= /lib/modules/$(shell uname -r)/build
