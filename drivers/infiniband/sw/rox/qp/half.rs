@@ -239,6 +239,16 @@ impl<T: Job> Half<T> {
         qp.count_drop(ends, reason, packets as u32);
     }
 
+    /// Drops the packets that wait, because the QP is about to go.
+    pub(super) fn discard(&self, qp: &Qp) {
+        let waiting = core::iter::from_fn(|| self.stalled.pop().or_else(|| self.backlog.pop()));
+        // The bound is for a peer who goes on sending.
+        for (datagrams, _) in waiting.zip(0..=BACKLOG) {
+            let packets = datagrams.split(datagrams.bytes()).count() as u32;
+            qp.count_drop(Ends::of(&datagrams), Counter::RxDropUnknownQp, packets);
+        }
+    }
+
     /// Gives `job` an arrival, and returns whether part of that has to wait.
     #[inline]
     fn offer(&self, job: &mut T, qp: &Qp, arrival: &Arrival<'_>) -> bool {

@@ -102,6 +102,8 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.publish_gsi(false);
+        self.qp.send.discard(&self.qp);
+        self.qp.receive.discard(&self.qp);
     }
 }
 

@@ -81,6 +81,15 @@ TEST(a_datagram_sender_is_not_held_up)
 	EXPECT_TRUE(succeeds(stalled, 1));
 }
 
+TEST(packets_that_wait_when_their_qp_goes_are_counted)
+{
+	struct port *a = port_open(DEVICE_A, host_a.addr), *b = port_open(DEVICE_B, host_b.addr);
+	struct trap trap;
+
+	end_destroy(&write_with(a, b, &trap, false)->b);
+	EXPECT_TRUE(counts(b, ROX_COUNTER_RX_DROP_UNKNOWN_QP, 1));
+}
+
 TEST(another_user_is_served_however_many_faults_stall)
 {
 	struct port *port = port_open(DEVICE_A, host_a.addr);
