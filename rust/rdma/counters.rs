@@ -49,7 +49,7 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_counters = Raw::<T>::SIZE;
     ops.create_counters = Some(create::<T>);
     ops.destroy_counters = Some(destroy::<T>);
-    #[cfg(HAVE_READ_COUNTERS_EX)]
+    #[cfg(not(NO_READ_COUNTERS_EX))]
     {
         ops.read_counters_ex = Some(read::<T>);
     }
@@ -83,7 +83,7 @@ unsafe extern "C" fn destroy<T: Driver>(counters: *mut bindings::ib_counters) ->
 /// # Safety
 ///
 /// Must be called by the core, as installed.
-#[cfg(HAVE_READ_COUNTERS_EX)]
+#[cfg(not(NO_READ_COUNTERS_EX))]
 unsafe extern "C" fn read<T: Driver>(
     counters: *mut bindings::ib_counters,
     attr: *mut bindings::ib_counters_read_attr,

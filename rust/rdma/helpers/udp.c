@@ -39,7 +39,7 @@ struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 	setup_udp_tunnel_sock(net, sock->sk, &tunnel);
 	/* With conversion on, splitting a batch computes every checksum. */
 	inet_dec_convert_csum(sock->sk);
-#ifdef HAVE_UDP_ENCAP_ALLOW_GSO
+#ifndef NO_UDP_ENCAP_ALLOW_GSO
 	udp_encap_allow_gso(sock->sk);
 #endif
 	return sock->sk;

@@ -65,6 +65,7 @@ impl Drop for TakenKey {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rust_rdma_fast_keys)]
 mod tests {
     use super::*;

@@ -305,6 +305,7 @@ impl CompletionQueue<Rox> for Handle {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rox_cq)]
 mod tests {
     use super::*;

@@ -85,6 +85,7 @@ impl Moderator {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kernel::macros::kunit_tests(rox_doorbell)]
 mod tests {
     use super::*;

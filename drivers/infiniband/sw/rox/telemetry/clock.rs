@@ -142,6 +142,7 @@ impl CoreClock {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rox_clock)]
 mod tests {
     use super::*;

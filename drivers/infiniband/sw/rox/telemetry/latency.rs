@@ -209,6 +209,7 @@ impl Histogram {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rox_latency)]
 mod tests {
     use super::*;

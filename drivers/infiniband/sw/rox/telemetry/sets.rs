@@ -115,6 +115,7 @@ impl Pool {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rox_counter_sets)]
 mod tests {
     use super::*;

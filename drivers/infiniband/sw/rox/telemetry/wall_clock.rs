@@ -91,6 +91,7 @@ impl ptp::Clock for WallClock {
     }
 }
 
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
 #[kunit_tests(rox_wall_clock)]
 mod tests {
     use super::*;

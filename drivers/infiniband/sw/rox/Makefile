@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Three crates in one module: rust/Makefile builds only into vmlinux, which
+# cannot call a modular ib_core.
+
+# The top of the tree and this directory, as seen from $(src).
+rox_top ?= ../../../../
+rox_dir ?=
+
+roce := $(rox_top)rust/roce/lib.o
+rdma := $(rox_top)rust/rdma/lib.o
+helpers := $(rox_top)rust/rdma/helpers/helpers.o
+driver := $(rox_dir)rox.o
+tracepoints := $(rox_dir)tracepoints.o
+
+rdma_bindings := $(rox_dir)rdma_generated.rs
+abi_bindings := $(rox_dir)abi_generated.rs
+trace_bindings := $(rox_dir)trace_generated.rs
+
+obj-$(CONFIG_RDMA_ROX) += rdma_rox.o
+rdma_rox-y := $(driver) $(tracepoints) $(roce) $(rdma) $(helpers)
+
+targets += $(rdma_bindings) $(abi_bindings) $(trace_bindings)
+clean-files += libroce.rmeta librdma.rmeta
+
+# The crates
+
+# Only Rust calls the helpers, so they have no prototypes.
+CFLAGS_REMOVE_$(helpers) := -Wmissing-prototypes -Wmissing-declarations
+
+CFLAGS_$(tracepoints) += -I$(src)/$(rox_dir)
+
+library = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta
+
+RUSTFLAGS_$(roce) += $(call library,roce)
+RUSTFLAGS_$(rdma) += $(call library,rdma)
+RUSTFLAGS_$(driver) += -L $(obj) --extern roce --extern rdma
+
+$(obj)/$(rdma): export RDMA_BINDINGS := $(abspath $(obj)/$(rdma_bindings))
+$(obj)/$(rdma): $(obj)/$(rdma_bindings)
+
+$(obj)/$(driver): export ROX_ABI_BINDINGS := $(abspath $(obj)/$(abi_bindings))
+$(obj)/$(driver): export ROX_TRACE_BINDINGS := $(abspath $(obj)/$(trace_bindings))
+$(obj)/$(driver): $(addprefix $(obj)/,$(abi_bindings) $(trace_bindings) $(roce) $(rdma))
+
+# The bindings, whose layouts depend on the kernel's configuration
+
+# libclang does not know all of gcc's flags, so it gets only those that can
+# change a declaration. Quoted -D flags name the file being compiled.
+bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(sort $(filter -D% -std=% -m64 -m%-endian -f%signed-char -fshort-wchar \
+		-fms-% -fsanitize=kernel-% -frandomize-layout-% -mfentry -pg, \
+		$(_c_flags))) \
+	$(if $(filter m,$(CONFIG_RDMA_ROX)),-DMODULE) \
+	-DKBUILD_MODFILE='"rdma_rox"' -DKBUILD_MODNAME='"rdma_rox"' -DKBUILD_BASENAME='"bindings"' \
+	-D__BINDGEN__ -fno-builtin -w \
+	--target=$(if $(CONFIG_X86_64),x86_64,$(if $(CONFIG_ARM64),aarch64,$(UTS_MACHINE)))-linux-gnu
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = mkdir -p $(dir $@); \
+	$(BINDGEN) $< $(bindgen_flags) --rust-target 1.85 --use-core \
+		--ctypes-prefix kernel::ffi --with-derive-default --no-debug '.*' \
+		--no-layout-tests --no-doc-comments --no-prepend-enum-name \
+		-o $@ -- $(bindgen_c_flags); \
+	sed -Ei 's/pub fn (rdma_helper_(\w*))/$(pound)[link_name = "\1"] pub fn \2/g' $@
+
+$(obj)/$(rdma_bindings): private bindgen_flags = $(shell \
+	sed -En "s/^(--\S+) (.*)/\1 '\2'/p" $(src)/$(rox_top)rust/rdma/bindgen_parameters)
+$(obj)/$(rdma_bindings): $(src)/$(helpers:.o=.c) FORCE
+	$(call if_changed_dep,bindgen)
+
+$(obj)/$(abi_bindings): private bindgen_flags = \
+	--allowlist-file '.*/rox-abi\.h' \
+	--allowlist-type ib_uverbs_wr_opcode --no-default 'rox_(counter_desc|send_wqe)' \
+	--blocklist-type rox_send_args \
+	--with-derive-custom-struct '.*=FromBytes,IntoBytes,Immutable'
+$(obj)/$(abi_bindings): $(src)/$(rox_top)include/uapi/rdma/rox-abi.h FORCE
+	$(call if_changed_dep,bindgen)
+
+$(obj)/$(trace_bindings): private bindgen_flags = --allowlist-function 'rust_do_trace_rox_.*'
+$(obj)/$(trace_bindings): $(src)/$(rox_dir)tracepoints.h FORCE
+	$(call if_changed_dep,bindgen)
