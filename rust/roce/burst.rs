@@ -122,7 +122,7 @@ pub struct Burst {
     pub last: bool,
     /// The last packet asks for a solicited event.
     pub solicited: bool,
-    /// The last packet asks for an acknowledgement.
+    /// The last packet asks for an acknowledgment.
     pub ack_request: bool,
     /// The remote memory of anything but a SEND. Ignored unless `first`.
     pub reth: Reth,

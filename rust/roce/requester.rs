@@ -47,7 +47,7 @@ use crate::{
     Status, //
 };
 
-/// Every so many packets of a message, one asks for an acknowledgement and ends its burst.
+/// Every so many packets of a message, one asks for an acknowledgment and ends its burst.
 pub const ACK_INTERVAL: u32 = 64;
 
 /// The driver's side of a [`Requester`].
@@ -80,7 +80,7 @@ pub struct Config {
     pub psn: Psn,
     /// The path MTU.
     pub mtu: Mtu,
-    /// How long to wait for an acknowledgement.
+    /// How long to wait for an acknowledgment.
     pub timeout: AckTimeout,
     /// How often to retry after time-outs and sequence NAKs without progress.
     pub retry_count: u8,
@@ -148,7 +148,7 @@ pub struct Requester {
     config: Config,
     /// The oldest packet that is not acknowledged.
     acked: Cursor,
-    /// The end of the last burst since going back that asked for an acknowledgement.
+    /// The end of the last burst since going back that asked for an acknowledgment.
     asked: Psn,
     /// The next packet to send.
     next: Cursor,

@@ -75,7 +75,7 @@ pub trait ReceiveQueue {
 
 /// A [`ReceiveQueue`] together with one burst's payload, and the memory that it may go to.
 pub trait Sink: ReceiveQueue {
-    /// Tells whether the key gives that right to the whole range, which only a FLUSH can have empty.
+    /// Tells whether the key gives that right to the whole range, which is empty only for a FLUSH.
     fn check(&mut self, reth: &Reth, right: Right) -> bool;
 
     /// Copies `length` bytes, never zero, from `offset` in the burst's payload to `target`.

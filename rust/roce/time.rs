@@ -5,7 +5,7 @@
 /// The largest code of either timer, and its mask.
 const MAX_CODE: u8 = 31;
 
-/// How long a requester waits for an acknowledgement: a QP's `timeout`.
+/// How long a requester waits for an acknowledgment: a QP's `timeout`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AckTimeout(u8);
 

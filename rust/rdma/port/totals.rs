@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The standard counters in `ports/N/counters`, which the core reads as a performance manager would.
+//! The standard counters in `ports/N/counters`, which the core reads like a performance manager.
 //!
 //! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
 

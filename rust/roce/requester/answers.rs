@@ -210,7 +210,7 @@ impl Requester {
         request
     }
 
-    /// Moves `acked` on by that many sent packets, and tells whether no missing response stopped it.
+    /// Moves `acked` on by so many sent packets, and tells whether no missing response stopped it.
     pub(super) fn retire(&mut self, queue: &mut impl SendQueue, packets: u32) -> bool {
         let from = self.acked.psn;
         let mut left = packets;

@@ -44,7 +44,7 @@ pub enum Wake {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Timer {
     Stopped,
-    /// An acknowledgement is due by then.
+    /// An acknowledgment is due by then.
     Ack(u64),
     /// An RNR wait is about to start.
     RnrStart(RnrTimer),
@@ -91,7 +91,7 @@ impl Requester {
 
     /// Starts the timer or handles its expiry. Call this at the end of every run.
     ///
-    /// The timer runs during an RNR wait, and while an acknowledgement has been asked for and has
+    /// The timer runs during an RNR wait, and while an acknowledgment has been asked for and has
     /// not come. At any other time this reads no clock, but once to time a wait after a loss.
     #[inline]
     pub fn poll_timer(&mut self, queue: &mut impl SendQueue) -> Wake {
@@ -115,7 +115,7 @@ impl Requester {
         }
     }
 
-    /// Runs the timer for an acknowledgement.
+    /// Runs the timer for an acknowledgment.
     fn await_ack(&mut self, queue: &mut impl SendQueue, timeout: u64) -> Wake {
         let now = queue.now();
         if let Timer::Ack(deadline) = self.timer {
@@ -142,7 +142,7 @@ impl Requester {
         self.probe(queue, now, deadline)
     }
 
-    /// Sends the oldest packet again if a probe is due, and returns when the timer next needs a run.
+    /// Sends the oldest packet again if a probe is due, and returns when the timer must next run.
     #[inline]
     fn probe(&mut self, queue: &mut impl SendQueue, now: u64, deadline: u64) -> Wake {
         if self.losses.probe_time().is_some_and(|due| due <= now) {

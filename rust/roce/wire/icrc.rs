@@ -50,7 +50,7 @@ pub struct Prefix {
 impl Prefix {
     /// Takes an IP header and a UDP header.
     ///
-    /// Returns `None` unless `ip` is IPv4 and exactly as long as it says, or IPv6 with no extension.
+    /// Returns `None` unless `ip` is IPv4 and just as long as it says, or IPv6 with no extension.
     #[inline]
     pub fn new(ip: &[u8], udp: &[u8; UDP_LEN]) -> Option<Self> {
         let first = *ip.first()?;

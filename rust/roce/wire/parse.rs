@@ -69,7 +69,7 @@ pub enum Body {
     Request(Burst),
     /// A burst of one, for that of a UD QP.
     Datagram(Burst, Deth),
-    /// An acknowledgement, for the requester.
+    /// An acknowledgment, for the requester.
     Ack(Ack),
     /// One packet of a response, for the requester.
     Response(Response),
@@ -290,7 +290,7 @@ fn parse_response(bth: &Bth, rest: &mut &[u8]) -> Result<Response, ParseError> {
     Ok(response)
 }
 
-/// Reads an acknowledgement's AETH.
+/// Reads an acknowledgment's AETH.
 #[inline]
 fn parse_ack(bth: &Bth, rest: &mut &[u8]) -> Result<Ack, ParseError> {
     let word = take::<U32>(rest)?.get();

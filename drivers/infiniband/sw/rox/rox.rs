@@ -73,7 +73,10 @@ struct Module {
 impl kernel::InPlaceModule for Module {
     fn init(_module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            _driver: driver::Driver::start(module_parameters::counter_sets.value(), module_parameters::gids_per_port.value())?,
+            _driver: driver::Driver::start(
+                module_parameters::counter_sets.value(),
+                module_parameters::gids_per_port.value(),
+            )?,
             _link <- link::Registration::new::<driver::Driver>(),
             _configfs <- config::configfs::subsystem(),
         })

@@ -87,7 +87,8 @@ macro_rules! packet_events {
             if $event::is_enabled() {
                 aside(|| {
                     let (dev, it) = (meter.port.device_index(), summary());
-                    $event::emit(dev, meter.qpn, it.kind.name(), it.psn.get(), it.packets, it.bytes);
+                    let (name, psn) = (it.kind.name(), it.psn.get());
+                    $event::emit(dev, meter.qpn, name, psn, it.packets, it.bytes);
                 });
             }
         }

@@ -174,7 +174,7 @@ struct Run {
     packets: u32,
 }
 
-/// Returns whether `packet` is an acknowledgement or a response, and so for the send half.
+/// Returns whether `packet` is an acknowledgment or a response, and so for the send half.
 #[inline]
 fn is_answer(packet: &Packet) -> bool {
     matches!(packet.body, Body::Ack(_) | Body::Response(_))

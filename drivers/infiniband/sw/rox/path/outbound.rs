@@ -134,7 +134,7 @@ impl<'a> Outbound<'a> {
         }
     }
 
-    /// Adds an acknowledgement, behind all that has been added.
+    /// Adds an acknowledgment, behind all that has been added.
     pub(crate) fn add_ack(&mut self, ack: &Ack) {
         if let Some(peer) = self.wire.peer() {
             let headers = ack.emit(peer.qpn, PKEY);
@@ -189,7 +189,7 @@ impl<'a> Outbound<'a> {
         readable.then_some(()).ok_or(Unreadable { sent: 0 })
     }
 
-    /// Adds `count` packets for the peer, each given as headers and its payload's offset and length.
+    /// Adds `count` packets for the peer, each as its headers and its payload's offset and length.
     #[inline]
     fn add_all(
         &mut self,

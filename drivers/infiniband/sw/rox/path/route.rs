@@ -99,7 +99,7 @@ impl Route {
 pub(crate) enum Traffic {
     /// Requests and datagrams.
     Requests,
-    /// Responses and acknowledgements.
+    /// Responses and acknowledgments.
     Responses,
 }
 

@@ -58,7 +58,7 @@ impl Moderator {
         }
     }
 
-    /// Takes a doorbell that comes after so many `requests`, and returns when to answer, if not now.
+    /// Takes a doorbell that follows so many `requests`, and returns when to answer, if not now.
     #[inline]
     pub(super) fn ring(&mut self, requests: u32, clock: impl FnOnce() -> u64) -> Option<u64> {
         self.left = self.left.saturating_sub(1);

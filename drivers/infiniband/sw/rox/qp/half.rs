@@ -298,7 +298,7 @@ impl<T: Job> Half<T> {
         self.work(qp, bh, claim, stalled);
     }
 
-    /// Works until nothing is left or the budget is spent. If `stalled`, no packets are tried at first.
+    /// Works until nothing is left or the budget is spent. If `stalled`, packets wait at first.
     fn work<'a>(
         &'a self,
         qp: &Qp,

@@ -2,7 +2,7 @@
 
 //! Injected faults in what a QP sends.
 //!
-//! The same-device path has no packets to strike. So while one of its two QPs can meet such a fault,
+//! The same-device path has no packets to strike. So while either of its QPs can meet such a fault,
 //! they exchange packets, which go round here and not by the network stack.
 
 use super::{
