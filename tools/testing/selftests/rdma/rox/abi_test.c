@@ -6,149 +6,100 @@
 #include <infiniband/roxdv.h>
 
 #include "lib/harness.h"
+#include "lib/layout.h"
 #include "lib/ring.h"
 
-#define AT(type, field, offset, size) do {			\
-	struct type whole;					\
-	__auto_type part = &whole.field;			\
-								\
-	EXPECT_EQ(offset, (char *)part - (char *)&whole);	\
-	EXPECT_EQ(size, sizeof(*part));				\
-} while (0)
+/* The direct verbs have pointers, so their layout depends on the process. */
+#if __SIZEOF_POINTER__ == 8
+VALUE(ROXDV_QP_CAP_WRITE_IMM, 1);
 
-TEST(context_layout)
+SIZE(struct roxdv_device_attr, 48);
+FIELD(struct roxdv_device_attr, 0, 8, comp_mask);
+FIELD(struct roxdv_device_attr, 8, 8, clock_page);
+FIELD(struct roxdv_device_attr, 16, 8, clock_mmap_offset);
+FIELD(struct roxdv_device_attr, 24, 8, clock_mmap_length);
+FIELD(struct roxdv_device_attr, 32, 8, raw_offset_ns);
+FIELD(struct roxdv_device_attr, 40, 4, qp_caps);
+FIELD(struct roxdv_device_attr, 44, 4, num_counter_items);
+
+SIZE(struct roxdv_ring, 24);
+FIELD(struct roxdv_ring, 0, 8, header);
+FIELD(struct roxdv_ring, 8, 8, entries);
+FIELD(struct roxdv_ring, 16, 4, entry_count);
+FIELD(struct roxdv_ring, 20, 4, entry_size);
+
+SIZE(struct roxdv_qp_attr, 80);
+FIELD(struct roxdv_qp_attr, 0, 8, comp_mask);
+FIELD(struct roxdv_qp_attr, 8, 24, sq);
+FIELD(struct roxdv_qp_attr, 32, 24, rq);
+FIELD(struct roxdv_qp_attr, 56, 8, mmap_offset);
+FIELD(struct roxdv_qp_attr, 64, 8, mmap_length);
+FIELD(struct roxdv_qp_attr, 72, 4, caps);
+
+SIZE(struct roxdv_cq_attr, 48);
+FIELD(struct roxdv_cq_attr, 0, 8, comp_mask);
+FIELD(struct roxdv_cq_attr, 8, 24, ring);
+FIELD(struct roxdv_cq_attr, 32, 8, mmap_offset);
+FIELD(struct roxdv_cq_attr, 40, 8, mmap_length);
+
+VALUE(ROXDV_COUNTER_TX_PKTS, 0);
+VALUE(ROXDV_COUNTER_RX_PKTS, 1);
+VALUE(ROXDV_COUNTER_TX_BYTES, 2);
+VALUE(ROXDV_COUNTER_RX_BYTES, 3);
+VALUE(ROXDV_COUNTER_RX_WRITE_IMM_REQUESTS, 4);
+
+VALUE(ROXDV_SCOPE_PORT, 0);
+VALUE(ROXDV_SCOPE_QP, 1);
+
+VALUE(ROXDV_UNIT_PACKETS, 0);
+VALUE(ROXDV_UNIT_BYTES, 1);
+VALUE(ROXDV_UNIT_MESSAGES, 2);
+VALUE(ROXDV_UNIT_EVENTS, 3);
+VALUE(ROXDV_UNIT_NANOSECONDS, 4);
+VALUE(ROXDV_COUNTER_NAME_MAX, 64);
+
+SIZE(struct roxdv_counter_item, 88);
+FIELD(struct roxdv_counter_item, 0, 8, comp_mask);
+FIELD(struct roxdv_counter_item, 8, 8, item);
+FIELD(struct roxdv_counter_item, 16, 4, port_num);
+FIELD(struct roxdv_counter_item, 20, 2, counter);
+FIELD(struct roxdv_counter_item, 22, 1, scope);
+FIELD(struct roxdv_counter_item, 23, 1, unit);
+FIELD(struct roxdv_counter_item, 24, 64, name);
+
+VALUE(ROXDV_LATENCY_REQUESTS, 0xfe);
+VALUE(ROXDV_LATENCY_SUM_NS, 0xff);
+VALUE(ROXDV_LATENCY_FIRST_BUCKET, 0x100);
+VALUE(ROXDV_LATENCY_BUCKETS, 96);
+
+VALUE(ROXDV_CLOCK_GONE, 1);
+
+SIZE(struct roxdv_clock_info, 72);
+FIELD(struct roxdv_clock_info, 0, 8, comp_mask);
+FIELD(struct roxdv_clock_info, 8, 8, cycles);
+FIELD(struct roxdv_clock_info, 16, 8, nsec);
+FIELD(struct roxdv_clock_info, 24, 8, frac);
+FIELD(struct roxdv_clock_info, 32, 4, mult);
+FIELD(struct roxdv_clock_info, 36, 4, shift);
+FIELD(struct roxdv_clock_info, 40, 8, mask);
+FIELD(struct roxdv_clock_info, 48, 8, start);
+FIELD(struct roxdv_clock_info, 56, 8, base_ns);
+FIELD(struct roxdv_clock_info, 64, 4, khz);
+FIELD(struct roxdv_clock_info, 68, 4, flags);
+#endif
+
+TEST(symbol_versions)
 {
-	AT(rox_mapping, offset, 0, 8);
-	AT(rox_mapping, length, 8, 8);
+	static const char *const direct_verbs[] = {
+		"roxdv_get_clock_info", "roxdv_is_supported", "roxdv_query_counter_item",
+		"roxdv_query_cq", "roxdv_query_device", "roxdv_query_qp", "roxdv_ticks_to_ns",
+	};
 
-	AT(rox_alloc_ucontext_resp, comp_mask, 0, 8);
-	AT(rox_alloc_ucontext_resp, clock, 8, 16);
-	AT(rox_alloc_ucontext_resp, counters, 24, 16);
-	AT(rox_alloc_ucontext_resp, raw_offset_ns, 40, 8);
-	AT(rox_alloc_ucontext_resp, counter_count, 48, 4);
-	AT(rox_alloc_ucontext_resp, counter_desc_size, 52, 4);
-	AT(rox_alloc_ucontext_resp, qp_caps, 56, 4);
-
-	AT(rox_clock_page, info, 0, 56);
-	AT(rox_clock_page, base_ns, 56, 8);
-	AT(rox_clock_page, start, 64, 8);
-	AT(rox_clock_page, khz, 72, 4);
-	AT(rox_clock_page, flags, 76, 4);
-
-	AT(rox_counter_desc, counter, 0, 2);
-	AT(rox_counter_desc, scope, 2, 1);
-	AT(rox_counter_desc, unit, 3, 1);
-	AT(rox_counter_desc, name, 8, 56);
-}
-
-TEST(ring_layout)
-{
-	AT(rox_ring_header, producer, 0, 4);
-	AT(rox_ring_header, consumer, 64, 4);
-	AT(rox_ring_header, flags, 128, 4);
-
-	AT(rox_ring_desc, header_offset, 0, 8);
-	AT(rox_ring_desc, entries_offset, 8, 8);
-	AT(rox_ring_desc, entry_count, 16, 4);
-	AT(rox_ring_desc, entry_size, 20, 4);
-
-	AT(rox_create_qp_resp, mapping, 8, 16);
-	AT(rox_create_qp_resp, sq, 24, 24);
-	AT(rox_create_qp_resp, rq, 48, 24);
-	AT(rox_create_qp_resp, caps, 72, 4);
-
-	AT(rox_create_cq_resp, mapping, 8, 16);
-	AT(rox_create_cq_resp, ring, 24, 24);
-}
-
-TEST(entry_layout)
-{
-	EXPECT_EQ(16, sizeof(struct rox_sge));
-	AT(rox_sge, addr, 0, 8);
-	AT(rox_sge, length, 8, 4);
-	AT(rox_sge, lkey, 12, 4);
-
-	EXPECT_EQ(64, sizeof(struct rox_send_wqe));
-	AT(rox_send_wqe, wr_id, 0, 8);
-	AT(rox_send_wqe, opcode, 8, 1);
-	AT(rox_send_wqe, flags, 9, 1);
-	AT(rox_send_wqe, count, 10, 2);
-	AT(rox_send_wqe, imm_data, 12, 4);
-	AT(rox_send_wqe, remote_addr, 16, 8);
-	AT(rox_send_wqe, rkey, 24, 4);
-
-	EXPECT_EQ(16, sizeof(struct rox_recv_wqe));
-	AT(rox_recv_wqe, wr_id, 0, 8);
-	AT(rox_recv_wqe, num_sge, 8, 4);
-
-	EXPECT_EQ(64, sizeof(struct rox_cqe));
-	AT(rox_cqe, wr_id, 0, 8);
-	AT(rox_cqe, timestamp, 8, 8);
-	AT(rox_cqe, byte_len, 16, 4);
-	AT(rox_cqe, ex, 20, 4);
-	AT(rox_cqe, qp_num, 24, 4);
-	AT(rox_cqe, src_qp, 28, 4);
-	AT(rox_cqe, opcode, 32, 1);
-	AT(rox_cqe, status, 33, 1);
-	AT(rox_cqe, port_num, 34, 1);
-}
-
-TEST(comp_cntr_layout)
-{
-	AT(rox_create_comp_cntr, comp_mask, 0, 8);
-	AT(rox_create_comp_cntr, unit, 8, 4);
-
-	AT(rox_create_comp_cntr_resp, mapping, 8, 16);
-	AT(rox_create_comp_cntr_resp, values_offset, 24, 8);
-
-	AT(rox_comp_cntr_values, completions, 0, 8);
-	AT(rox_comp_cntr_values, errors, 8, 8);
-	AT(rox_comp_cntr_values, flags, 16, 4);
-
-	EXPECT_EQ(0, ROX_COMP_CNTR_REQUESTS);
-	EXPECT_EQ(1, ROX_COMP_CNTR_BYTES);
-	EXPECT_EQ(1, ROX_COMP_CNTR_GONE);
-}
-
-TEST(constants)
-{
-	EXPECT_EQ(1, ROX_ABI_VERSION);
-	EXPECT_EQ(1, ROX_QP_CAP_WRITE_IMM);
-	EXPECT_EQ(1, ROX_CLOCK_GONE);
-
-	EXPECT_EQ(1, ROX_RING_NEED_DOORBELL);
-	EXPECT_EQ(2, ROX_RING_CLOSED);
-	EXPECT_EQ(4, ROX_RING_GONE);
-	EXPECT_EQ(8, ROX_RING_OVERRUN);
-
-	EXPECT_EQ(1, ROX_SEND_FENCE);
-	EXPECT_EQ(2, ROX_SEND_SIGNALED);
-	EXPECT_EQ(4, ROX_SEND_SOLICITED);
-	EXPECT_EQ(8, ROX_SEND_INLINE);
-
-	EXPECT_EQ(1, ROX_CQE_SEND);
-	EXPECT_EQ(2, ROX_CQE_SEND_IMM);
-	EXPECT_EQ(3, ROX_CQE_WRITE);
-	EXPECT_EQ(4, ROX_CQE_WRITE_IMM);
-	EXPECT_EQ(128, ROX_CQE_RECV);
-	EXPECT_EQ(129, ROX_CQE_RECV_IMM);
-	EXPECT_EQ(130, ROX_CQE_RECV_INV);
-	EXPECT_EQ(131, ROX_CQE_RECV_WRITE_IMM);
-
-	EXPECT_EQ(56, ROX_ITEM_SCOPE_SHIFT);
-	EXPECT_EQ(16, ROX_ITEM_OBJECT_SHIFT);
-	EXPECT_EQ(0, ROX_SCOPE_PORT);
-	EXPECT_EQ(1, ROX_SCOPE_QP);
-
-	EXPECT_EQ(0, ROX_UNIT_PACKETS);
-	EXPECT_EQ(1, ROX_UNIT_BYTES);
-	EXPECT_EQ(2, ROX_UNIT_MESSAGES);
-	EXPECT_EQ(3, ROX_UNIT_EVENTS);
-}
-
-TEST(symbol_version)
-{
 	EXPECT_NE(NULL, dlvsym(RTLD_DEFAULT, "ibv_read_counters_ex", "IBVERBS_1.19"));
+	for_each(name, direct_verbs) {
+		EXPECT_NE(NULL, dlvsym(RTLD_DEFAULT, *name, "ROX_1.0"))
+			TH_LOG("%s", *name);
+	}
 }
 
 #define COUNTER(name) { ROX_COUNTER_##name, #name }

@@ -318,4 +318,4 @@ TEST_F(link_local, address_on_another_link_is_not_the_peer)
 	EXPECT_GT(counted(b, ROX_COUNTER_RX_DROP_ADDRESS), 0);
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "ping", "CONFIG_VLAN_8021Q")

@@ -215,4 +215,4 @@ static void setup(void)
 	device_create(DEVICE_A, host_a.netdev, "");
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "CONFIG_INFINIBAND_ON_DEMAND_PAGING", "CONFIG_USERFAULTFD")

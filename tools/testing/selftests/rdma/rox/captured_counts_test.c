@@ -187,4 +187,4 @@ TEST_F(captured, counters_agree)
 	EXPECT_EQ(1, OURS(RX_NAK_REMOTE_ACCESS));
 }
 
-TEST_MAIN(bed_create_hosts)
+TEST_MAIN(bed_create_hosts, "ping", "CONFIG_RDMA_RXE")

@@ -88,4 +88,4 @@ TEST_F(cgroup, completion_counters_are_charged)
 	EXPECT_TRUE(WAIT_FOR(charged() - before > SLACK));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_MEMCG")

@@ -416,4 +416,4 @@ TEST_F(page, mapping_outlives_the_device)
 	EXPECT_TRUE(same_bytes(&last, page, sizeof(last)));
 }
 
-TEST_MAIN(bed_create_hosts)
+TEST_MAIN(bed_create_hosts, "CONFIG_SECCOMP")

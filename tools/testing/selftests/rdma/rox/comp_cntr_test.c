@@ -507,4 +507,4 @@ TEST(removal_of_the_device)
 	EXPECT_EQ(0, ibv_destroy_comp_cntr(cntr));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_SECCOMP")

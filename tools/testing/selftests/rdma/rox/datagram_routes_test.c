@@ -227,4 +227,5 @@ TEST_F(plain, datagram_size_follows_the_mtu)
 	EXPECT_TRUE(completes(a, 1, IBV_WC_LOC_LEN_ERR));
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "ping", "rping", "tc", "CONFIG_INFINIBAND_ADDR_TRANS", "CONFIG_IP_MULTICAST",
+	  "CONFIG_NET_SCH_TBF", "CONFIG_VLAN_8021Q")

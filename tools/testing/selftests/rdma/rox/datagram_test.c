@@ -329,4 +329,4 @@ static void setup(void)
 	run_ip("address add " ADDR6_A "/64 dev %s nodad", host_a.netdev);
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "CONFIG_IP_MULTICAST")

@@ -14,6 +14,10 @@ configure() {
 	on "$1" sysctl -q net.ipv4.ip_default_ttl=33 "net.ipv6.conf.veth_$1.hop_limit=33"
 }
 
+skip_without ethtool nsenter python3 rdma sysctl
+python3 -c 'import importlib.util as u; exit(not all(map(u.find_spec, ["pyverbs", "scapy"])))' ||
+	skip "needs the Python packages pyverbs and scapy"
+
 if ! { bed_create && configure a && configure b; }; then
 	ktap_print_header
 	ktap_exit_fail_msg "cannot make the devices"

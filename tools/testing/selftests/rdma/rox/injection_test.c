@@ -429,4 +429,4 @@ static void setup(void)
 	run_ip("link set lo down");
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "rdma")

@@ -130,4 +130,5 @@ TEST_F(dummy, joins_its_own_addresses_by_both_paths)
 	}
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "ping", "CONFIG_BONDING", "CONFIG_BRIDGE", "CONFIG_MACVLAN",
+	  "CONFIG_VLAN_8021Q")

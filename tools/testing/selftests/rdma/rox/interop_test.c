@@ -218,4 +218,4 @@ static void setup(void)
 	ibv_close_device(open_device(DEVICE_B));
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "CONFIG_IP_MULTICAST", "CONFIG_RDMA_RXE")

@@ -43,13 +43,16 @@ passes() {
 	[[ ${results##*$'\n'} == "ok "*" $1" && $results != *'not ok'* && $results != *'# SKIP'* ]]
 }
 
+skip_without nsenter rdma CONFIG_KUNIT_DEBUGFS
+suites=("$KUNIT"/{rox,rust_rdma}_*)
+((${#suites[@]})) || skip "needs CONFIG_RDMA_ROX_KUNIT_TEST"
+[[ -e $HERE/test_modules/$MODULE.ko ]] || skip "needs $MODULE.ko; build with KDIR="
+
 ktap_print_header
 if ! { bed_create && create_device_without_write_imm; }; then
 	ktap_exit_fail_msg "cannot make the devices"
 fi
 
-suites=("$KUNIT"/{rox,rust_rdma}_*)
-((${#suites[@]})) || ktap_exit_fail_msg "the driver has no KUnit suites"
 insmod "$HERE/test_modules/$MODULE.ko" || ktap_exit_fail_msg "cannot load $MODULE"
 
 own=${#suites[@]}

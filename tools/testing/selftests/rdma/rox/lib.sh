@@ -17,6 +17,17 @@ declare -A DRIVER=([a]=rox [b]=rox)
 SCRATCH=$(mktemp -d)
 trap 'rm -rf "$SCRATCH"' EXIT
 
+skip() {
+	ktap_print_header
+	ktap_skip_all "$1"
+	exit "$KSFT_SKIP"
+}
+
+# skip_without NEED...: see lib/needs.h.
+skip_without() {
+	"$HERE/needs" ip "$@" || exit
+}
+
 # Unlike "ip netns exec", this leaves sysfs and configfs mounted as they are.
 on() {
 	nsenter --net="/run/netns/kst_$1" "${@:2}"
@@ -48,10 +59,7 @@ bed_remove() {
 }
 
 bed_create() {
-	local host driver
-	for driver in "${DRIVER[@]}"; do
-		[[ -d /sys/module/rdma_$driver ]] || modprobe "rdma_$driver" || return
-	done
+	local host
 	bed_remove
 	trap 'bed_remove; rm -rf "$SCRATCH"' EXIT
 

@@ -289,4 +289,5 @@ TEST_F(link, standard_counters_count_errors)
 	EXPECT_EQ(1, standard_counter(DEVICE_A, "port_xmit_discards"));
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "ping", "CONFIG_BONDING", "CONFIG_BRIDGE", "CONFIG_MACVLAN",
+	  "CONFIG_VLAN_8021Q")

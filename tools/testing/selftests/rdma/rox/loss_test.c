@@ -296,4 +296,4 @@ static void setup(void)
 	bed_create_devices("");
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "tc", "CONFIG_NET_SCH_NETEM", "CONFIG_NET_SCH_TBF")

@@ -170,4 +170,4 @@ TEST_F_TIMEOUT(lossy, steady_loss_leaves_each_cpu_to_other_tasks, SOAK_TIMEOUT)
 	EXPECT_GT(repairs(self->a), 0);
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "tc", "CONFIG_NET_SCH_NETEM", "CONFIG_RDMA_RXE")

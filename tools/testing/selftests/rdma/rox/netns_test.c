@@ -192,4 +192,4 @@ TEST_F(netns, address_is_refused_where_the_udp_port_is_taken)
 	EXPECT_TRUE(logged(log, NULL));
 }
 
-TEST_MAIN(bed_init)
+TEST_MAIN(bed_init, "ping", "tc", "CONFIG_BRIDGE", "CONFIG_MACVLAN", "CONFIG_NET_SCH_NETEM")

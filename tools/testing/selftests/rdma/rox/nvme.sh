@@ -7,6 +7,7 @@
 set -u
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/nvme_lib.sh"
+skip_without fio CONFIG_AIO
 
 # Small writes travel inside their command, and the target READs the others.
 verify() {
@@ -37,7 +38,7 @@ on_path() {
 
 ktap_print_header
 trap 'nft delete table inet kst; remove_all' EXIT
-if ! { modprobe -a rdma_rox nvme-rdma nvmet-rdma && create_interface && create_device &&
+if ! { modprobe -a nvme-rdma nvmet-rdma && create_interface && create_device &&
 	counter_rules lo 4 | nft -f - && create_target && offer; }; then
 	ktap_exit_fail_msg "cannot make the target"
 fi

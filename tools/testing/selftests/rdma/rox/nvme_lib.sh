@@ -14,6 +14,8 @@ SUBSYSTEM=/sys/kernel/config/nvmet/subsystems/$NQN
 TARGET_PORT=/sys/kernel/config/nvmet/ports/4791
 BYTES=$((4 << 20))
 
+skip_without nft nvme rdma CONFIG_NF_TABLES_INET CONFIG_NVME_RDMA CONFIG_NVME_TARGET_RDMA
+
 create_interface() {
 	ip -batch - <<-END
 		link add $DEVICE up type dummy

@@ -7,6 +7,7 @@
 set -u
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/nvme_lib.sh"
+skip_without rmmod
 
 ROUNDS=$((${ROX_TEST_SOAK:-0} ? 20 : 2))
 BYTES=$((1 << 20))

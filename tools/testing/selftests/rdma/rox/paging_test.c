@@ -456,4 +456,4 @@ TEST_F(pair, objects_go_while_a_fault_is_pending)
 	}
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_INFINIBAND_ON_DEMAND_PAGING")

@@ -159,4 +159,4 @@ TEST_F(pair, a_window_has_the_right_only_from_its_region)
 	EXPECT_TRUE(binds(self->b, without, &rkey, IBV_WC_MW_BIND_ERR));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_INFINIBAND_ON_DEMAND_PAGING")

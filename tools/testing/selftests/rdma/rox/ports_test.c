@@ -296,4 +296,4 @@ static void setup(void)
 	atexit(restore_pool);
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "rmmod", "CONFIG_BONDING", "CONFIG_BRIDGE")

@@ -8,6 +8,10 @@
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
+PROGRAMS=(fi_pingpong ib_write_bw ibv_rc_pingpong mpiexec.mpich NPmpich2 qperf rping ucx_perftest)
+skip_without nft nsenter rdma "${PROGRAMS[@]}" \
+	CONFIG_INFINIBAND_ADDR_TRANS CONFIG_IP_MULTICAST CONFIG_NF_TABLES_INET
+
 # The cases use these addresses, and the indices of their GIDs.
 declare -A IP GID
 

@@ -245,4 +245,4 @@ TEST_F(ptp, open_file_outlives_the_device_and_the_module)
 	EXPECT_EQ(0, close(self->fd));
 }
 
-TEST_MAIN(bed_create_hosts)
+TEST_MAIN(bed_create_hosts, "phc_ctl", "rmmod", "CONFIG_PTP_1588_CLOCK")

@@ -264,4 +264,4 @@ TEST_F(pair, automatic_mode_binds_by_type)
 	EXPECT_TRUE(port_has_sent(self->port_a, before, 111));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "rdma")

@@ -192,4 +192,4 @@ TEST_F(pair, huge_pages)
 	EXPECT_TRUE(edges_work(self->pair, buf, EVERY_RIGHT));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_HUGETLBFS", "CONFIG_INFINIBAND_ON_DEMAND_PAGING")

@@ -217,4 +217,4 @@ static void setup(void)
 	pool = pool_free();
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "rmmod", "tc", "CONFIG_NET_SCH_TBF")

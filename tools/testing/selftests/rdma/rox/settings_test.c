@@ -339,6 +339,11 @@ TEST_F(settings, link_needs_the_udp_port_of_both_families)
 TEST(gid_table_has_the_size_that_the_parameter_gives)
 {
 	/* Of two values the first counts, so modprobe must not add one of its own. */
+	module_reload("-C /dev/null");
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", host_a.netdev));
+	EXPECT_TRUE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/1023"));
+	EXPECT_FALSE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/1024"));
+
 	module_reload("-C /dev/null gids_per_port=4");
 	ASSERT_EQ(0, link_add(DEVICE_A, "rox", host_a.netdev));
 	EXPECT_TRUE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/3"));
@@ -360,4 +365,4 @@ static void setup(void)
 	run_ip("%s", commands);
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "rmmod", "CONFIG_TUN")

@@ -217,4 +217,4 @@ TEST(everything_can_be_destroyed)
 	EXPECT_TRUE(WAIT_FOR(!read_number("/sys/module/rdma_rox/refcnt")));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "rmmod", "CONFIG_INFINIBAND_ON_DEMAND_PAGING", "CONFIG_USERFAULTFD")

@@ -180,4 +180,4 @@ TEST_F_TIMEOUT(pair, process, SOAK_TIMEOUT)
 	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 5000));
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "rdma", "CONFIG_INFINIBAND_ON_DEMAND_PAGING")

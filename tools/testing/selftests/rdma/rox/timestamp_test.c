@@ -240,4 +240,4 @@ TEST_F(pair, holds_in_a_time_namespace)
 	}
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "CONFIG_TIME_NS")

@@ -6,6 +6,7 @@
 set -u
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/programs.sh"
+skip_without CONFIG_RDMA_RXE
 
 # rxe's CQs are too small for libfabric's default.
 CASES+=("fi_pingpong rdm FI_UNIVERSE_SIZE=16")

@@ -97,4 +97,4 @@ static void setup(void)
 	REQUIRE(!write_file(INSTANCE "/events/rox/enable", "1"));
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "CONFIG_EVENT_TRACING")

@@ -29,8 +29,8 @@ filtered() {
 		says "^cpus=[0-9]+"$'\n[^\n]*'"$DROP\$" -- trace-cmd report -i "$SCRATCH/data"
 }
 
+skip_without perf trace-cmd CONFIG_EVENT_TRACING CONFIG_PERF_EVENTS
 ktap_print_header
-[[ -d $CONFIGFS ]] || modprobe rdma_rox || ktap_exit_fail_msg "cannot load the module"
 ktap_set_plan 3
 
 check perf with_perf

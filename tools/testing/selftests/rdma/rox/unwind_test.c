@@ -316,4 +316,5 @@ static void setup(void)
 	run_ip("link add spare type dummy");
 }
 
-TEST_MAIN(setup)
+TEST_MAIN(setup, "rdma", "CONFIG_FAILSLAB", "CONFIG_FAIL_PAGE_ALLOC",
+	  "CONFIG_FAULT_INJECTION_DEBUG_FS", "CONFIG_INFINIBAND_ON_DEMAND_PAGING")

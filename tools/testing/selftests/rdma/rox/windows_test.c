@@ -436,4 +436,4 @@ TEST_F(pair, nothing_lands_after_a_revocation)
 	}
 }
 
-TEST_MAIN(bed_create)
+TEST_MAIN(bed_create, "rdma")

@@ -8,8 +8,6 @@ struct host host_b = { .netdev = "veth_b", .addr = "192.0.2.2" };
 
 void bed_init(void)
 {
-	if (!exists(CONFIGFS))
-		module_reload("");
 	devices_remove();
 	atexit(devices_remove);
 }

@@ -6,6 +6,7 @@
 #include "kselftest_harness.h"
 
 #include "bed.h"
+#include "needs.h"
 
 /* Long enough for a wait to give up and say why, on an emulated debug kernel. */
 #undef TEST_TIMEOUT_DEFAULT
@@ -14,12 +15,18 @@
 /* For a test whose length depends on rounds(). */
 #define SOAK_TIMEOUT 3600
 
-/* Like TEST_HARNESS_MAIN, but first calls @setup, once for all the tests. */
-#define TEST_MAIN(setup)			\
-int main(int argc, char **argv)			\
-{						\
-	setup();				\
-	exit(test_harness_run(argc, argv));	\
+/*
+ * Like TEST_HARNESS_MAIN, but first calls @setup, once for all the tests. Further
+ * arguments are for skip_without().
+ */
+#define TEST_MAIN(setup, ...)					\
+int main(int argc, char **argv)					\
+{								\
+	char *needs[] = { "ip", ##__VA_ARGS__, NULL };		\
+								\
+	skip_without(needs);					\
+	setup();						\
+	exit(test_harness_run(argc, argv));			\
 }
 
 /* Declares @item and points it at each element in turn. */
