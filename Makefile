@@ -7,12 +7,30 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # The tilde is left to us when the shell does not expand "KDIR=~/linux".
 kdir = $(or $(wildcard $(KDIR)),$(KDIR))
 
-.PHONY: modules modules_install clean command command_install demo bench lint test test-long soak check-stock help
+need_kdir = $(if $(and $(wildcard $(kdir)/Makefile),$(wildcard $(kdir)/include/config/auto.conf)),, \
+	$(error $(KDIR) is not a kernel build directory; name one with KDIR=, or try "make demo"))
+
+.PHONY: modules modules_install clean all install uninstall deb command command_install
+.PHONY: demo bench lint test test-long soak check-stock series check-series rust-analyzer help
 
 modules modules_install clean:
-	$(if $(and $(wildcard $(kdir)/Makefile),$(wildcard $(kdir)/include/config/auto.conf)),, \
-		$(error $(KDIR) is not a kernel build directory; name one with KDIR=, or try "make demo"))
+	$(need_kdir)
+	$(if $(filter clean,$@),@rm -rf build)
 	@$(MAKE) --no-print-directory -C $(kdir) M=$(CURDIR) $@
+
+all:
+	$(need_kdir)
+	@tools/package/build $(kdir)
+
+install: all
+	@tools/package/install
+
+uninstall:
+	@tools/package/install --remove
+
+deb:
+	$(need_kdir)
+	@export PREFIX=/usr && tools/package/build $(kdir) && tools/package/deb
 
 command:
 	@$(MAKE) --no-print-directory -C tools/rox
@@ -46,6 +64,16 @@ test-long:
 soak:
 	@ROX_SERIAL=1 tools/vm/test soak soak-gone
 
+series:
+	@tools/series/write "$$O"
+
+# Each suite keeps every CPU busy by itself.
+check-series:
+	@ROX_SERIAL=1 tools/vm/test series in-tree packages analyzer arm64 arm64-64k
+
+rust-analyzer:
+	@tools/vm/rust-analyzer
+
 check-stock:
 	@tools/vm/test stock
 
@@ -58,14 +86,23 @@ help:
 	@echo '  lint             check formatting, style and the manual'
 	@echo '  bench            measure rox into bench-results/, with options in BENCH_ARGS='
 	@echo '  check-stock      try the module on Linux without our patches'
+	@echo '  check-series     check the series in-tree, the packages and arm64'
+	@echo
+	@echo 'With the sources and tools that those use:'
+	@echo '  series           write the patch series to O=, signed off if SIGNOFF=1'
+	@echo '  rust-analyzer    write rust-project.json'
 	@echo
 	@echo 'For the kernel built in KDIR= (default: the running one), with your toolchain:'
 	@echo '  modules          build rdma_rox.ko (the default target)'
 	@echo '  modules_install  install it, under INSTALL_MOD_PATH= if given'
-	@echo '  clean            remove what "modules" built'
+	@echo '  all              build it, rdma-core with the provider, and the rox command'
+	@echo '  install          install all that under PREFIX= and DESTDIR='
+	@echo '  uninstall        remove what "install" put there'
+	@echo '  deb              make Debian packages of it in build/'
+	@echo '  clean            remove what these built'
 	@echo
 	@echo 'With Cargo, bindgen, and rdma-core with its rox provider:'
 	@echo '  command          build the rox command'
 	@echo '  command_install  install it, its manual and completions under PREFIX= and DESTDIR='
 	@echo
-	@echo 'See Documentation/infiniband/rox/testbed.rst for more.'
+	@echo 'See Documentation/infiniband/rox/testbed.rst and installing.rst for more.'

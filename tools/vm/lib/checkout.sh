@@ -43,20 +43,29 @@ module_make() (
 # The result is all that a guest boots: the kernel, its modules and ours.
 build_module() {
 	local dir=$1 release
-	module_make "$dir" modules
+	kernel_is in-tree || module_make "$dir" modules
 	lock -s "$KERNEL"
 	release=$(<"$KERNEL/build/include/config/kernel.release")
 	rm -rf "$dir/new"
 	cp -al "$KERNEL/install" "$dir/new"
-	install -Dm 644 -t "$dir/new/lib/modules/$release/updates" "$dir/build/rdma_rox.ko"
+	kernel_is in-tree ||
+		install -Dm 644 -t "$dir/new/lib/modules/$release/updates" "$dir/build/rdma_rox.ko"
 	sandbox --bind "$dir/new" /rox/new -- depmod -b /rox/new "$release"
 	publish "$dir" "$dir/new"
+}
+
+# A build in the checkout leaves other files among these.
+digest_module_sources() {
+	local sources
+	mapfile -t sources < <(cd "$TOP" && find drivers include rust -type f ! -name '.*' \
+		! -name '*.o' ! -name '*_generated.rs')
+	digest_files Kbuild "${sources[@]}"
 }
 
 need_module() {
 	local dir
 	dir=$(kernel_out module)
-	step "$dir" "$(stamp "$KERNEL") $(digest_files Kbuild drivers include rust)" \
+	step "$dir" "$(stamp "$KERNEL") $(digest_module_sources)" \
 		"building the module for the $FLAVOUR kernel" build_module "$dir"
 }
 
@@ -66,7 +75,7 @@ rdma_core_headers() {
 
 # in_userspace DIR [BWRAP_OPTION...] -- COMMAND...: runs a build that uses rdma-core.
 in_userspace() (
-	local options=(--bind "$1" /rox/out)
+	local options=(--bind "$1" /rox/out "${CROSS_ENV[@]}")
 	shift
 	while [[ $1 != -- ]]; do
 		options+=("$1")
@@ -122,7 +131,9 @@ need_programs() {
 
 STEPS=(kernel rdma-core module selftests programs command)
 
+# The arm64 guest is for the selftests.
 skipped() {
+	[[ $1 == programs || $1 == command ]] && kernel_is arm64 && return
 	[[ " ${ROX_SKIP:-} " == *" $1 "* ]]
 }
 
@@ -134,6 +145,7 @@ need() {
 			die "ROX_SKIP: $name is not one of: ${STEPS[*]:1}"
 	done
 	need_root
+	! kernel_is arm64 || need_arm64_root
 	for name; do
 		skipped "$name" || "need_${name//-/_}"
 	done

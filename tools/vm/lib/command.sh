@@ -6,6 +6,7 @@
 # in one copy of the source, in which only files with new contents are touched.
 
 COMMAND=$CACHE/command
+COMMAND_SOURCES=(tools/rox/{Cargo.lock,Cargo.toml,Makefile,build.rs,src})
 
 # in_command [BWRAP_OPTION...] -- COMMAND...: runs COMMAND in that copy of tools/rox.
 in_command() (
@@ -30,7 +31,6 @@ build_command() {
 }
 
 need_command() {
-	step "$OUT/command" "$(stamp "$RDMA_CORE") $(
-		digest_files tools/rox/{Cargo.*,Makefile,build.rs,src})" \
+	step "$OUT/command" "$(stamp "$RDMA_CORE") $(digest_files "${COMMAND_SOURCES[@]}")" \
 		"building the rox command" build_command
 }

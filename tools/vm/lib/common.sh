@@ -29,6 +29,22 @@ words() {
 	sed 's/#.*//' "$1" | xargs -r -n 1000 printf '%s\n'
 }
 
+# Prints a path as the shell would have, had it not followed "NAME=" on make's command line.
+expand_tilde() {
+	printf '%s\n' "${1/#\~\//$HOME/}"
+}
+
+# Sets "name" and "email" to git's configured user.
+git_user() {
+	name=$(git -C "$TOP" config user.name) && email=$(git -C "$TOP" config user.email)
+}
+
+# Likewise, or without one, to the author of the last commit.
+git_author() {
+	git_user || { read -r name && read -r email; } < <(git -C "$TOP" log -1 --format=%an%n%ae) ||
+		die "this needs an author: set git's user.name and user.email"
+}
+
 digest() {
 	sha256sum | cut -c 1-16
 }
@@ -98,9 +114,12 @@ step() {
 	source "$VM/lib/root.sh"
 	source "$VM/lib/source.sh"
 	source "$VM/lib/tree.sh"
+	source "$VM/lib/series.sh"
 	source "$VM/lib/kernel.sh"
 	source "$VM/lib/rdma-core.sh"
 	source "$VM/lib/checkout.sh"
 	source "$VM/lib/command.sh"
 	source "$VM/lib/snapshot.sh"
 }
+
+select_kernel normal

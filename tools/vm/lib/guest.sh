@@ -67,7 +67,7 @@ prepare_guest() {
 	local guest=$SCRATCH/guest term=${TERM:-dumb} size=''
 
 	snapshot "$(kernel_out module)" "$SCRATCH/boot"
-	if [[ -e $SCRATCH/boot/bzImage ]]; then
+	if [[ -d $SCRATCH/boot/lib ]]; then
 		modules+=(rdma_rox)
 	else
 		# ROX_SKIP left out a module that was never built.
@@ -75,8 +75,10 @@ prepare_guest() {
 	fi
 	snapshot "$RDMA_CORE" "$guest/opt/rdma-core"
 	snapshot "$(kernel_out selftests)" "$guest/opt/rox"
-	snapshot "$OUT/programs" "$guest/opt/rox"
-	snapshot "$OUT/command" "$guest/opt/rox"
+	if ! kernel_is arm64; then
+		snapshot "$OUT/programs" "$guest/opt/rox"
+		snapshot "$OUT/command" "$guest/opt/rox"
+	fi
 	mkdir -p "$guest"/{usr,etc,var,dev,proc,sys,run,tmp,mnt,root} "$SCRATCH/io"
 	ln -s usr/{bin,sbin,lib,lib64} "$guest"
 	mv "$SCRATCH/boot/lib/modules" "$guest/opt/rox/modules"
@@ -101,14 +103,14 @@ prepare_guest() {
 boot_guest() {
 	local dir options=("${EXPORTS[@]}" --ro-bind "$SCRATCH/guest" /rox/guest)
 	for dir in usr etc var; do
-		options+=(--ro-bind "$ROOT/$dir" "/rox/guest/$dir")
+		options+=(--ro-bind "$GUEST_ROOT/$dir" "/rox/guest/$dir")
 	done
 	# /dev/kvm may open on a machine whose guests then print nothing.
 	if [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
 		options+=(--dev-bind /dev/kvm /dev/kvm)
 	fi
 	sandbox "${options[@]}" --unshare-net --ro-bind "$SCRATCH/boot" /rox/boot \
-		--bind "$SCRATCH/io" /rox/io --ro-bind "$VM" /rox/vm -- /rox/vm/boot "$@"
+		--bind "$SCRATCH/io" /rox/io --ro-bind "$VM" /rox/vm -- /rox/vm/boot "$MACHINE" "$@"
 }
 
 fail_guest() {

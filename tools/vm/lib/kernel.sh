@@ -1,68 +1,126 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The kernels: normal, debug (KASAN and lockdep) and stock (unpatched).
-#
-# Each has its own source tree and lock, so building one never holds up another.
+# The kernels. Each has its own source tree and lock, so building one never holds up another.
 
-# Chooses the kernel that all later steps use.
+# Each one's files in tools/vm/config, which go on top of base.config.
+declare -A KERNELS=(
+	[normal]="x86"
+	[debug]="x86 debug"
+	[stock]="x86"
+	[gcc-module]="x86 in-tree"
+	[gcc-built-in]="x86 in-tree built-in"
+	[clang-module]="x86 in-tree clang"
+	[clang-built-in]="x86 in-tree clang built-in"
+	[arm64]="arm64"
+	[arm64-64k]="arm64 64k"
+)
+
+# A first build starts from a copy of a kernel that differs little, if that has been built.
+declare -A KERNEL_SEEDS=(
+	[stock]=normal [gcc-module]=normal [gcc-built-in]=gcc-module [clang-built-in]=clang-module
+)
+
+# kernel_option OPTION [VALUE]: sets "flavour" from --debug, --stock or --kernel.
+kernel_option() {
+	local name=${1#--}
+	[[ $name != kernel ]] || name=${2:-}
+	[[ $name && -v KERNELS[$name] ]] ||
+		die "--kernel: choose one of: $(printf '%s\n' "${!KERNELS[@]}" | sort | xargs)"
+	[[ $flavour == normal || $flavour == "$name" ]] ||
+		die "$flavour and $name are different kernels; choose one"
+	flavour=$name
+}
+
+# Whether the selected kernel has the configuration file $1.
+kernel_is() {
+	[[ " ${KERNELS[$FLAVOUR]} " == *" $1 "* ]]
+}
+
+# Chooses the kernel, and with it the architecture, that all later steps use.
+# shellcheck disable=SC2034 # Other files use these.
 select_kernel() {
 	FLAVOUR=$1
 	LINUX=$(project_dir linux)
 	KERNEL=$LINUX/$FLAVOUR
-	KERNEL_CONFIGS=("$VM/config/base.config")
 	KERNEL_PATCHES=("$TOP"/tools/patches/linux/*.patch)
+	[[ $FLAVOUR != stock ]] || KERNEL_PATCHES=()
 	KERNEL_ENV=(--setenv KDIR /rox/linux/build --setenv KSRC /rox/linux/src)
-	case $FLAVOUR in
-	debug)
-		KERNEL_CONFIGS+=("$VM/config/debug.config")
-		# Rust with KASAN needs clang.
+	# Rust with KASAN needs clang.
+	if kernel_is debug || kernel_is clang || kernel_is arm64; then
 		KERNEL_ENV+=(--setenv LLVM 1)
-		;;
-	stock) KERNEL_PATCHES=() ;;
-	esac
+	fi
+
+	RDMA_CORE=$(project_dir rdma-core)/patched
+	if kernel_is arm64; then
+		MACHINE=aarch64 KERNEL_IMAGE=arch/arm64/boot/Image GUEST_ROOT=$ARM64_ROOT/files
+		KERNEL_ENV+=(--setenv ARCH arm64)
+		CROSS_ENV=(--ro-bind "$GUEST_ROOT" /rox/arm64 --setenv CROSS_CC /rox/vm/arm64-cc)
+		RDMA_CORE+=-arm64
+	else
+		MACHINE=x86_64 KERNEL_IMAGE=arch/x86/boot/bzImage GUEST_ROOT=$ROOT CROSS_ENV=()
+	fi
 }
 
+# Of two lines for one option, the later counts.
 kernel_options() {
-	grep -hE '^CONFIG_|^# CONFIG_\w+ is not set' "${KERNEL_CONFIGS[@]}"
+	local name
+	for name in base ${KERNELS[$FLAVOUR]}; do
+		cat "$VM/config/$name.config"
+	done | grep -E '^CONFIG_|^# CONFIG_\w+ is not set' | tac |
+		awk 'match($0, /CONFIG_[A-Z0-9a-z_]+/) && !seen[substr($0, RSTART, RLENGTH)]++' | tac
 }
 
 patch_kernel() {
 	apply_patches "$1" "$2" "${KERNEL_PATCHES[@]}"
 }
 
-kernel_make() {
+kernel_sandbox() {
 	sandbox --bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" \
-		--setenv KBUILD_BUILD_USER rox --setenv KBUILD_BUILD_HOST testbed -- \
-		make -C /rox/linux/src O=/rox/linux/build -j"$(nproc)" "$@"
+		--setenv KBUILD_BUILD_USER rox --setenv KBUILD_BUILD_HOST testbed -- "$@"
 }
 
-# Starts the stock kernel from the normal one, which differs in a few headers.
-seed_stock_kernel() (
-	local normal=$LINUX/normal
-	[[ ! -d $KERNEL/src && -e $normal/stamp ]] || return 0
-	lock -s "$normal"
+kernel_make() {
+	kernel_sandbox make -C /rox/linux/src O=/rox/linux/build -j"$(nproc)" "$@"
+}
+
+seed_kernel() (
+	local seed=$LINUX/${KERNEL_SEEDS[$FLAVOUR]:-none}
+	[[ ! -d $KERNEL/src && -e $seed/stamp ]] || return 0
+	lock -s "$seed"
 	rm -rf "$KERNEL"/{build,src.new}
-	cp -a "$normal"/{build,base,changed} "$KERNEL"
-	cp -al "$normal/src" "$KERNEL/src.new"
+	cp -a "$seed"/{build,base,changed} "$KERNEL"
+	cp -al "$seed/src" "$KERNEL/src.new"
 	mv "$KERNEL/src.new" "$KERNEL/src"
 )
 
-build_kernel() {
-	local dropped
-	[[ $FLAVOUR != stock ]] || seed_stock_kernel
-	update_tree "$LINUX/pristine" "$KERNEL" patch_kernel
+# Makes KERNEL_PATCHES the whole series.
+use_series() {
+	rm -rf "$KERNEL/series"
+	generate_series linux "$KERNEL/series" rox rox@example.org 0 >/dev/null
+	rm "$KERNEL"/series/linux/0000-*
+	KERNEL_PATCHES=("$KERNEL"/series/linux/*.patch)
+}
 
+configure_kernel() {
+	update_tree "$LINUX/pristine" "$KERNEL" patch_kernel
 	kernel_options >"$KERNEL/options"
 	kernel_make KCONFIG_ALLCONFIG=/rox/linux/options allnoconfig
+}
+
+build_kernel() {
+	local dropped
+	seed_kernel
+	! kernel_is in-tree || use_series
+	configure_kernel
 	if dropped=$(grep ^CONFIG_ "$KERNEL/options" | grep -vxFf "$KERNEL/build/.config"); then
 		die "Kconfig dropped these options: ${dropped//$'\n'/ }"
 	fi
-	kernel_make bzImage modules
+	kernel_make "${KERNEL_IMAGE##*/}" modules
 	kernel_make headers
 
 	rm -rf "$KERNEL/install"
 	kernel_make INSTALL_MOD_PATH=/rox/linux/install modules_install
-	cp "$KERNEL/build/arch/x86/boot/bzImage" "$KERNEL/install"
+	cp "$KERNEL/build/$KERNEL_IMAGE" "$KERNEL/install"
 }
 
 need_kernel() {
@@ -73,6 +131,7 @@ need_kernel() {
 		stamp "$LINUX/pristine"
 		kernel_options
 		cat /dev/null "${KERNEL_PATCHES[@]}"
+		! kernel_is in-tree || digest_series
 	} | digest)
 	step "$KERNEL" "$key" "building the $FLAVOUR kernel" build_kernel
 }

@@ -2,7 +2,6 @@
 # shellcheck shell=bash
 # rdma-core, with our patches and provider, installed in /opt/rdma-core.
 
-RDMA_CORE=$(project_dir rdma-core)/patched
 RDMA_CORE_OPTIONS=(
 	-DCMAKE_INSTALL_PREFIX=/opt/rdma-core
 	-DCMAKE_INSTALL_LIBDIR=lib
@@ -15,16 +14,31 @@ RDMA_CORE_OPTIONS=(
 	"-DCMAKE_C_FLAGS=-O0 -g0"
 	-DCMAKE_BUILD_TYPE=RelWithDebInfo
 )
+RDMA_CORE_ARM64_OPTIONS=(
+	-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=/rox/vm/arm64-cc
+	-DPython_INCLUDE_DIR=/rox/arm64/usr/include/python3.13
+	-DPython_LIBRARY=/rox/arm64/usr/lib/aarch64-linux-gnu/libpython3.13.so
+	-DNO_MAN_PAGES=1
+)
+
+# add_provider TREE
+add_provider() {
+	cp -RL "$TOP/tools/rdma-core/." "$1"
+	install -Dm 644 -t "$1/kernel-headers/rdma" "$TOP/include/uapi/rdma/rox-abi.h"
+}
+
+digest_provider() {
+	digest_files tools/patches/rdma-core tools/rdma-core include/uapi/rdma/rox-abi.h
+}
 
 patch_rdma_core() {
-	local abi=$TOP/include/uapi/rdma/rox-abi.h
 	apply_patches "$1" "$2" "$TOP"/tools/patches/rdma-core/*.patch
-	[[ ! -d $TOP/tools/rdma-core ]] || cp -RL "$TOP/tools/rdma-core/." "$2"
-	[[ ! -e $abi ]] || install -Dm 644 -t "$2/kernel-headers/rdma" "$abi"
+	add_provider "$2"
 }
 
 in_rdma_core() {
-	sandbox --bind "$RDMA_CORE" /rox/rdma-core --chdir /rox/rdma-core -- "$@"
+	sandbox --bind "$RDMA_CORE" /rox/rdma-core --chdir /rox/rdma-core \
+		--ro-bind "$VM" /rox/vm "${CROSS_ENV[@]}" -- "$@"
 }
 
 # rdma-core's rules do not make Cython's output depend on the .pxd files.
@@ -38,7 +52,7 @@ drop_stale_cython() {
 }
 
 build_rdma_core() {
-	local prefix=$RDMA_CORE/dest/opt/rdma-core
+	local module prefix=$RDMA_CORE/dest/opt/rdma-core
 	update_tree "${RDMA_CORE%/*}/pristine" "$RDMA_CORE" patch_rdma_core
 	drop_stale_cython
 
@@ -49,6 +63,10 @@ build_rdma_core() {
 	fi
 	rm -rf "$RDMA_CORE/dest"
 	in_rdma_core env DESTDIR=/rox/rdma-core/dest ninja -C build -j"$(nproc)" install
+	# pyverbs's modules are named for the Python that built them.
+	find "$prefix/python" -name '*-x86_64-linux-gnu.so' | while read -r module; do
+		[[ $MACHINE == x86_64 ]] || mv "$module" "${module%x86_64-linux-gnu.so}$MACHINE-linux-gnu.so"
+	done
 	# Ninja prints warnings among its progress, which goes to the log.
 	grep -A 3 ': warning:' "$RDMA_CORE/log" >&2 || true
 
@@ -61,13 +79,14 @@ build_rdma_core() {
 }
 
 need_rdma_core() {
-	local key
+	local key RDMA_CORE_OPTIONS=("${RDMA_CORE_OPTIONS[@]}")
+	! kernel_is arm64 || RDMA_CORE_OPTIONS+=("${RDMA_CORE_ARM64_OPTIONS[@]}")
 	need_source rdma-core
 	key=$({
 		toolchain
 		stamp "${RDMA_CORE%/*}/pristine"
 		echo "${RDMA_CORE_OPTIONS[@]}"
-		digest_files tools/patches/rdma-core tools/rdma-core include/uapi/rdma/rox-abi.h
+		digest_provider
 	} | digest)
 	step "$RDMA_CORE" "$key" "building rdma-core" build_rdma_core
 }

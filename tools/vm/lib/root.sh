@@ -95,3 +95,19 @@ need_root() {
 toolchain() {
 	digest <"$CACHE/packages/toolchain"
 }
+
+ARM64_ROOT=$CACHE/arm64-root
+
+unpack_arm64_root() {
+	local packages
+	mapfile -t packages < <(words "$VM/config/arm64-packages")
+	rm -rf "$ARM64_ROOT/files"
+	mkdir "$ARM64_ROOT/files"
+	sandbox --bind "$ARM64_ROOT/files" /rox/arm64 --ro-bind "$VM" /rox/vm -- \
+		/rox/vm/unpack-arm64 /rox/arm64 "${packages[@]}"
+}
+
+need_arm64_root() {
+	step "$ARM64_ROOT" "$(digest_files tools/vm/{unpack-arm64,config/arm64-packages})" \
+		"unpacking Debian 13 packages for arm64" unpack_arm64_root
+}

@@ -13,7 +13,7 @@ declare -A SOURCE_UPSTREAM=(
 user_source() {
 	local variable=${SOURCE_VARIABLE[$1]}
 	[[ -n ${!variable:-} ]] || return 0
-	realpath -qe -- "${!variable}" || die "$variable: ${!variable} does not exist"
+	realpath -qe -- "$(expand_tilde "${!variable}")" || die "$variable: ${!variable} does not exist"
 }
 
 # Prints the directory that holds project $1's source and all builds of it.
@@ -76,12 +76,21 @@ fetch_source() {
 	mv "$dir/new" "$dir/tree"
 }
 
+# Prints what changes when project $1's source does.
+source_key() {
+	local path
+	path=$(user_source "$1")
+	if [[ $path ]]; then
+		find "$path" -name .git -prune -o ! -type d -printf '%P %s %T@\n' | digest
+	else
+		echo "${SOURCE_SERIES[$1]}"
+	fi
+}
+
 need_source() {
-	local dir path key=${SOURCE_SERIES[$1]}
+	local dir path key
 	path=$(user_source "$1")
 	dir=$(project_dir "$1")/pristine
-	if [[ $path ]]; then
-		key=$(find "$path" -name .git -prune -o ! -type d -printf '%P %s %T@\n' | digest)
-	fi
+	key=$(source_key "$1")
 	step "$dir" "$key" "getting ${path:-$1 $key}" fetch_source "$1" "$dir" "$path"
 }

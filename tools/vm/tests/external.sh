@@ -81,13 +81,11 @@ without_rust() {
 }
 
 cd "$TOP"
-select_kernel normal
 need kernel
 # /tmp is what the root has in common with the host.
 work=$(mktemp -d -p /tmp)
 trap 'rm -rf "$work"' EXIT
-mkdir "$work/rox"
-tar -c --exclude=.git --exclude=target . | tar -xC "$work/rox"
+copy_checkout "$work/rox"
 list_copy >"$work/files"
 
 check "make KDIR=" build

@@ -25,6 +25,6 @@ make_dax_device() {
 	export ROX_TEST_DAX=/dev/dax0.0
 }
 
-shrink_gid_tables
-make_dax_device
+[[ ! -e /sys/module/rdma_rox/refcnt ]] || shrink_gid_tables
+[[ ! -d /sys/firmware/acpi ]] || make_dax_device
 exec "$ROX_SELFTESTS/run_kselftest.sh" "$@"

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# Reporting for the suites in this directory.
+# Reporting and set-up for the suites in this directory.
 
 cases=0 failures=0
 
@@ -36,4 +36,10 @@ expect() {
 	[[ $status == "$1" && $output == $2 ]] && return
 	printf 'expected status %s and: %s\ngot status %s and: %s\n' "$1" "$2" "$status" "$output"
 	return 1
+}
+
+# copy_checkout DIR: copies the files as they are now, without what has been built there.
+copy_checkout() {
+	mkdir -p "$1"
+	tar -cC "$TOP" --exclude=.git --exclude=target --exclude=./build . | tar -xC "$1"
 }

@@ -10,7 +10,7 @@ source "$VM/tests/ktap.sh"
 
 # files FIND_TEST...
 files() {
-	find . \( -name .git -o -name target -o -name '*_cache' -o -name __pycache__ \) -prune \
+	find . \( -name .git -o -path ./build -o -name target -o -name '*_cache' -o -name __pycache__ \) -prune \
 		-o -type f \( "$@" \) -printf '%P\n' | sort
 }
 
@@ -53,9 +53,9 @@ checkpatch_user_c() {
 		checkpatch --file --ignore USE_NEGATIVE_ERRNO,CAMELCASE
 }
 
-# Only a person can sign off.
+# Only a person can sign off, and a tarball has no commits in which to find a Fixes tag's.
 checkpatch_patches() {
-	files -path './tools/patches/linux/*.patch' | checkpatch --no-signoff
+	files -path './tools/patches/linux/*.patch' | checkpatch --no-signoff --ignore UNKNOWN_COMMIT_ID
 }
 
 shell() {
@@ -74,8 +74,8 @@ python_types() {
 }
 
 manual() {
-	"$VM/enter" sphinx-build -q -W --keep-going -C -D root_doc=infiniband/rox/index \
-		-D highlight_language=none Documentation /rox/manual
+	"$VM/enter" sphinx-build -q -W --keep-going -C -D highlight_language=none \
+		Documentation /rox/manual
 }
 
 licences() {
@@ -91,7 +91,6 @@ licences() {
 }
 
 cd "$TOP"
-select_kernel normal
 need kernel rdma-core
 
 check rustfmt rust_format

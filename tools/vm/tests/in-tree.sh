@@ -1,0 +1,121 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Linux with the whole series: its builds, and the kernel's own checks of it.
+
+# shellcheck source=tools/vm/lib/common.sh
+source "$(dirname "$(realpath "$0")")/../lib/common.sh"
+# shellcheck source=tools/vm/tests/ktap.sh
+source "$VM/tests/ktap.sh"
+
+OURS='rox|rust/rdma|rust/roce'
+
+# quiet COMMAND...: it succeeds, and warns of nothing of ours.
+quiet() {
+	local output
+	output=$("$@" 2>&1) || { tail -n 40 <<<"$output" && return 1; }
+	# All paths begin with /rox.
+	! grep -iE -A 2 'warning|error' <<<"${output//\/rox\/linux/}" | grep -E -B 2 -A 2 "$OURS"
+}
+
+builds() {
+	select_kernel "$1"
+	quiet "$VM/build" --kernel "$1" kernel
+	grep -x "CONFIG_RDMA_ROX=$2" "$KERNEL/build/.config"
+	grep -x "CONFIG_CC_IS_${3^^}=y" "$KERNEL/build/.config"
+}
+
+# Runs a command with the gcc-module kernel's tree to itself. The next build mends what it leaves.
+in_tree() (
+	select_kernel gcc-module
+	lock -x "$KERNEL"
+	rm -f "$KERNEL/stamp"
+	"$@"
+)
+
+build_after_each_patch() {
+	local count all
+	use_series
+	all=("${KERNEL_PATCHES[@]}")
+	for count in $(seq ${#all[@]}); do
+		KERNEL_PATCHES=("${all[@]:0:count}")
+		echo "${all[count - 1]##*/}"
+		quiet configure_kernel
+		quiet kernel_make bzImage modules
+	done
+}
+
+# Each patch that adds a file is asked about MAINTAINERS, so the next check answers for all.
+# A tarball has no commits in which to find a Fixes tag's.
+checkpatch() {
+	kernel_sandbox env -C /rox/linux/src sh -c 'scripts/checkpatch.pl --strict --quiet --show-types \
+		--no-signoff --ignore FILE_PATH_CHANGES,UNKNOWN_COMMIT_ID ../series/linux/*.patch'
+}
+
+every_file_has_its_maintainer() {
+	local patterns file
+	patterns=$(sed -n '/^SOFT-ROCE DRIVER (rox)/,/^$/s/^F:\t//p' "$KERNEL/src/MAINTAINERS")
+	while read -r file; do
+		grep -qFf <(echo "$patterns") <<<"$file" || { echo "$file" && return 1; }
+	done < <(grep -h -A 1 '^--- /dev/null' "$KERNEL"/series/linux/*.patch | sed -n 's|^+++ b/||p')
+	[[ $patterns ]]
+}
+
+manual() {
+	quiet kernel_make SPHINXDIRS=infiniband htmldocs
+	ls "$KERNEL/build/Documentation/output/infiniband/rox/architecture.html"
+}
+
+header() {
+	ls "$KERNEL/build/usr/include/rdma/rox-abi.hdrtest"
+}
+
+install_selftests() {
+	rm -rf "$KERNEL/build/kselftest"
+	quiet in_userspace "$work" --bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" -- \
+		make -C /rox/linux/src O=/rox/linux/build -j"$(nproc)" TARGETS=rdma/rox FORCE_TARGETS=1 \
+		KSFT_INSTALL_PATH=/rox/out/selftests kselftest-install
+	cmp {"$work/selftests","$TOP/$SELFTESTS"}/rdma/rox/config
+}
+
+# runs KERNEL SKIPPED TEST...: all pass, but that SKIPPED of them skip.
+runs() {
+	local name options=()
+	for name in "${@:3}"; do
+		options+=(--test "rdma/rox:$name")
+	done
+	ROX_SKIP="selftests programs command" expect 0 "*# Totals: pass:$(($# - 2 - $2)) fail:0 *skip:$2 error:0" \
+		"$VM/run" --kernel "$1" --share "$work" -- "$work/selftests/run_kselftest.sh" "${options[@]}"
+}
+
+rustdoc() {
+	local dir
+	dir=$(kernel_out rustdoc)
+	rm -rf "$dir"
+	module_make "$dir" RUSTC_OR_CLIPPY="$VM/tests/rustc-and-rustdoc" modules
+	ls "$dir"/build/{rust/roce/roce,rust/rdma/rdma,drivers/infiniband/sw/rox/rox}/index.html
+}
+
+cd "$TOP"
+need kernel rdma-core
+work=$(mktemp -d -p /tmp)
+trap 'rm -rf "$work"' EXIT
+
+check rustdoc rustdoc
+check "gcc, as a module" builds gcc-module m gcc
+check "gcc, built in" builds gcc-built-in y gcc
+check "clang, as a module" builds clang-module m clang
+check "clang, built in" builds clang-built-in y clang
+
+select_kernel gcc-module
+check "checkpatch --strict" checkpatch
+check "MAINTAINERS has every new file" every_file_has_its_maintainer
+check CONFIG_UAPI_HEADER_TEST header
+check kselftest-install install_selftests
+check "run_kselftest.sh, with the module" runs gcc-module 0 abi_test kunit.sh ports_test traffic_test
+check "run_kselftest.sh, built in" runs gcc-built-in 1 abi_test kunit.sh ports_test traffic_test
+check rustfmtcheck kernel_make rustfmtcheck
+check htmldocs manual
+check "CLIPPY=1 W=1" in_tree quiet kernel_make CLIPPY=1 W=1 drivers/infiniband/sw/rox/
+check "it builds after every patch" in_tree build_after_each_patch
+finish
