@@ -42,10 +42,10 @@ def list_files(tree: Path, roots: list[str]) -> list[Path]:
     """What git would not ignore, whether or not it is committed or the tree is a clone."""
     with tempfile.TemporaryDirectory() as empty:
         subprocess.run(["git", "init", "-q", "--bare", empty], check=True)
+        git = ["git", "--git-dir", empty, "--work-tree=.", "-C", str(tree)]
+        ignored = ["--exclude-standard", f"--exclude-from={Path('.gitignore').absolute()}"]
         names = subprocess.check_output(
-            ["git", "--git-dir", empty, "--work-tree=.", "-C", tree, "ls-files", "-z", "--others"]
-            + ["--exclude-standard", "--exclude-from", Path(".gitignore").absolute(), *roots],
-            text=True,
+            [*git, "ls-files", "-z", "--others", *ignored, *roots], text=True
         )
     return [Path(name) for name in names.split("\0") if name]
 

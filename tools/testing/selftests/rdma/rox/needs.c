@@ -4,6 +4,6 @@
 
 int main(int argc, char **argv)
 {
-	skip_without(argv + 1);
+	skip_without((const char **)argv + 1);
 	return 0;
 }

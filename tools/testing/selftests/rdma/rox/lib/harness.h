@@ -19,14 +19,14 @@
  * Like TEST_HARNESS_MAIN, but first calls @setup, once for all the tests. Further
  * arguments are for skip_without().
  */
-#define TEST_MAIN(setup, ...)					\
-int main(int argc, char **argv)					\
-{								\
-	char *needs[] = { "ip", ##__VA_ARGS__, NULL };		\
-								\
-	skip_without(needs);					\
-	setup();						\
-	exit(test_harness_run(argc, argv));			\
+#define TEST_MAIN(setup, ...)							\
+int main(int argc, char **argv)							\
+{										\
+	static const char *const needs[] = { "ip", ##__VA_ARGS__, NULL };	\
+										\
+	skip_without(needs);							\
+	setup();								\
+	exit(test_harness_run(argc, argv));					\
 }
 
 /* Declares @item and points it at each element in turn. */

@@ -42,7 +42,7 @@ static bool has_program(const char *name)
 	return false;
 }
 
-static void check_each(char *const *needs)
+static void check_each(const char *const *needs)
 {
 	for (const char *need; (need = *needs); needs++) {
 		if (!strncmp(need, "CONFIG_", strlen("CONFIG_"))) {
@@ -56,9 +56,9 @@ static void check_each(char *const *needs)
 	}
 }
 
-void skip_without(char *const *needs)
+void skip_without(const char *const *needs)
 {
-	static char *const common[] = {
+	static const char *const common[] = {
 		"CONFIG_DUMMY", "CONFIG_IPV6", "CONFIG_NET_NS", "CONFIG_PACKET", "CONFIG_VETH", NULL
 	};
 

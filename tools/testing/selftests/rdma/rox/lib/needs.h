@@ -8,6 +8,6 @@
  * each of @needs, up to a NULL: kernel options, programs, or "rmmod" for a driver that can be
  * unloaded.
  */
-void skip_without(char *const *needs);
+void skip_without(const char *const *needs);
 
 #endif
