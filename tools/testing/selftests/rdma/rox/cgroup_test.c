@@ -67,7 +67,8 @@ TEST_F(cgroup, rings_are_charged_and_given_back)
 /* Each is the same memory, so its list of pages is all that it costs. */
 TEST_F(cgroup, page_lists_are_charged)
 {
-	const size_t size = 16 * MIB, count = 96, list = size / getpagesize() * sizeof(long);
+	const size_t pages = 4096, count = 96, list = pages * sizeof(long);
+	const size_t size = pages * getpagesize();
 	void *buf = alloc_pages(size);
 	__s64 before = charged();
 

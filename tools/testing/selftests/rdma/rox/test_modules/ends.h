@@ -7,7 +7,7 @@
 
 #include "devices.h"
 
-#define BUF_SIZE SZ_128K
+#define BUF_SIZE (32 * PAGE_SIZE)
 #define DEPTH 32
 #define IMM cpu_to_be32(0x11223344)
 #define QKEY 0x1badcafe
