@@ -164,6 +164,8 @@ pub struct Requester {
     draining: bool,
     /// The first request that cannot be sent. The QP fails when it becomes the oldest.
     fault: Option<(u32, Status)>,
+    /// The packet that a fatal NAK named. The QP fails when its request becomes the oldest.
+    refusal: Option<(Psn, Status)>,
     timer: Timer,
     losses: Losses,
     retries_left: u8,
@@ -209,6 +211,7 @@ impl Requester {
             local_due: false,
             draining: false,
             fault: None,
+            refusal: None,
             timer: Timer::Stopped,
             losses: Losses::new(config.window),
             retries_left: config.retry_count,

@@ -72,25 +72,53 @@ impl Requester {
         else {
             return queue.count(Event::UnexpectedAck, 1);
         };
-        let executed = before.wrapping_add((ack.syndrome == Syndrome::Ack).into());
+        let status = match ack.syndrome {
+            Syndrome::Nak(Nak::InvalidRequest) => Status::RemoteInvalidRequest,
+            Syndrome::Nak(Nak::RemoteAccess) => Status::RemoteAccess,
+            Syndrome::Nak(Nak::RemoteOperation) => Status::RemoteOperation,
+            syndrome => return self.carry_on(queue, syndrome, before),
+        };
+        // The NAK can overtake responses, and a failed responder does not repeat it.
+        self.refusal = Some((self.acked.psn.plus(before), status));
+        self.fail_if_refused(queue);
+        if self.state == State::Running {
+            self.repair(queue, Event::ImpliedNak, 1);
+        }
+    }
+
+    /// Handles an ACK, or a NAK that is not fatal, with so many unacknowledged packets `before` it.
+    #[inline]
+    fn carry_on(&mut self, queue: &mut impl SendQueue, syndrome: Syndrome, before: u32) {
+        let executed = before.wrapping_add((syndrome == Syndrome::Ack).into());
         if !self.catch_up(queue, executed, 1) {
             return;
         }
 
         // Such a NAK answers a packet from before going back, so it has been obeyed already.
         let stale = executed == 0 && self.next.psn == self.acked.psn;
-        let status = match ack.syndrome {
-            Syndrome::Ack => return,
-            Syndrome::Rnr(_) | Syndrome::Nak(Nak::Sequence) if stale => {
-                return queue.count(Event::UnexpectedAck, 1)
-            }
-            Syndrome::Rnr(wait) => return self.wait_for_receive(queue, wait),
-            Syndrome::Nak(Nak::Sequence) => return self.repair(queue, Event::SequenceNak, 1),
-            Syndrome::Nak(Nak::InvalidRequest) => Status::RemoteInvalidRequest,
-            Syndrome::Nak(Nak::RemoteAccess) => Status::RemoteAccess,
-            Syndrome::Nak(Nak::RemoteOperation) => Status::RemoteOperation,
+        match syndrome {
+            Syndrome::Ack => {}
+            _ if stale => queue.count(Event::UnexpectedAck, 1),
+            Syndrome::Rnr(wait) => self.wait_for_receive(queue, wait),
+            Syndrome::Nak(_) => self.repair(queue, Event::SequenceNak, 1),
+        }
+    }
+
+    /// Retires what the fatal NAK acknowledged, and fails unless an earlier response is missing.
+    #[cold]
+    fn fail_if_refused(&mut self, queue: &mut impl SendQueue) {
+        self.refusal = (self.refusal).filter(|(psn, _)| self.outstanding_before(*psn).is_some());
+        let Some((psn, status)) = self.refusal else {
+            return;
         };
-        self.state = State::Failed(status);
+        self.retire(queue, psn.since(self.acked.psn));
+        if self.state != State::Running {
+            return;
+        }
+        let packet = self.acked.packet.wrapping_add(psn.since(self.acked.psn));
+        if (self.oldest(queue)).is_some_and(|it| packet < it.psn_count(self.config.mtu)) {
+            self.state = State::Failed(status);
+        }
     }
 
     /// Handles response packets. Only they can complete a READ, an atomic or a FLUSH.
@@ -170,10 +198,14 @@ impl Requester {
     #[inline]
     fn take_response(&mut self, queue: &mut impl SendQueue, request: &Request, packets: u32) {
         let from = self.acked.psn;
-        if self.step(queue, request, packets).1 {
+        let (_, ended) = self.step(queue, request, packets);
+        if ended {
             self.responses_due = self.responses_due.saturating_sub(1);
         }
         self.note_progress(from);
+        if ended && self.refusal.is_some() {
+            self.fail_if_refused(queue);
+        }
     }
 
     /// Retires the packets that an answer of `size` packets acknowledges, and tells whether the

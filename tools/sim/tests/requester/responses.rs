@@ -233,6 +233,27 @@ fn a_fatal_nak_may_name_any_packet_of_a_read() {
 }
 
 #[test]
+fn a_fatal_nak_ends_the_read_whose_responses_it_overtook() {
+    for packet in 1..=4 {
+        let mut qp = Qp::asking(&[send_of(1), read_of(1000), send_of(1)]);
+        qp.answer(Syndrome::Nak(Nak::RemoteAccess), packet);
+        assert_eq!(qp.statuses(), [Success, RemoteAccess, Flushed]);
+        assert_eq!(qp.count(Event::ImpliedNak), 0);
+    }
+}
+
+#[test]
+fn a_fatal_nak_waits_for_the_earlier_responses_that_it_overtook() {
+    let mut qp = Qp::asking(&[read_of(300), remote(ADD, 8), send_of(1), send_of(300)]);
+    qp.answer(Syndrome::Nak(Nak::RemoteOperation), 5);
+    assert_eq!(qp.count(Event::ImpliedNak), 1);
+    qp.respond(response(0, 300));
+    assert_eq!(qp.statuses(), [Success]);
+    qp.respond(original(2));
+    assert_eq!(qp.statuses(), [Success, Success, Success, RemoteOperation]);
+}
+
+#[test]
 fn only_a_response_of_several_packets_shows_another_mtu() {
     let config = Config {
         mtu: Mtu::B512,
