@@ -12,6 +12,7 @@
 /* What one half of a QP, and a whole device, can have waiting. */
 #define QP_BACKLOG 256
 #define DEVICE_BACKLOG (32 * MIB)
+#define FLOOD_STEPS 4
 
 /* Every packet counts as exactly one of these. */
 static const enum rox_counter fates[] = {
@@ -145,16 +146,20 @@ TEST_F_TIMEOUT(peer, every_opcode_in_every_state, SOAK_TIMEOUT)
 	}
 }
 
-/* Connects a new QP, and makes a WRITE that will stall there. Its copies wait or are dropped. */
-static void aim_at_trap(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap)
+static void connect_target(FIXTURE_DATA(peer) * self, struct end *end)
+{
+	end_create(end, self->port, OPTIONS(.size = 1, .psn = PSN, .mtu = IBV_MTU_4096));
+	enter(end, IBV_QPS_RTS);
+}
+
+/* Makes a WRITE that will stall the QP. What follows it waits or is dropped. */
+static void aim_at_trap(FIXTURE_DATA(peer) * self, struct end *end, struct trap *trap, __u32 psn)
 {
 	const struct reth reth = {
 		htobe64((uintptr_t)trap->mr->addr), htonl(trap->mr->rkey), htonl(MAX_DATAGRAM)
 	};
 
-	end_create(end, self->port, OPTIONS(.size = 1, .psn = PSN, .mtu = IBV_MTU_4096));
-	enter(end, IBV_QPS_RTS);
-	packet_init(&self->packet, host_b.addr, host_a.addr, RC_WRITE_ONLY, end->qp->qp_num, PSN);
+	packet_init(&self->packet, host_b.addr, host_a.addr, RC_WRITE_ONLY, end->qp->qp_num, psn);
 	/* That of an unconnected socket. */
 	self->packet.ip.id = 0;
 	packet_add(&self->packet, &reth, sizeof(reth));
@@ -188,13 +193,24 @@ TEST_F(peer, a_flood_is_bounded_for_the_device_and_for_each_qp)
 {
 	/* Each QP is offered two fifths of the device's bound, which is within its own. */
 	const int copies = 15, count = DEVICE_BACKLOG * 2 / 5 / copies / MAX_DATAGRAM;
-	struct trap trap = trap_set(self->port);
+	/* A slow machine floods for longer than a QP waits for one page, so the QPs move on. */
+	struct trap traps[3 * FLOOD_STEPS + 1], *current = traps;
 	struct end ends[3];
 	__u64 dropped;
 
+	for (size_t i = 0; i < ARRAY_SIZE(traps); i++)
+		traps[i] = trap_set(self->port);
 	for_each(end, ends) {
-		aim_at_trap(self, end, &trap);
-		dropped = flood(self, count, copies);
+		connect_target(self, end);
+		dropped = 0;
+		for (struct trap *trap = current; trap < traps + ARRAY_SIZE(traps); trap++) {
+			aim_at_trap(self, end, trap, PSN + (trap - current));
+			dropped += flood(self, 1, 1);
+		}
+		for (int step = 0; step < FLOOD_STEPS; step++) {
+			dropped += flood(self, count / FLOOD_STEPS, copies);
+			close(current++->fd);
+		}
 		EXPECT_EQ(end == &ends[2], dropped > 0);
 	}
 	EXPECT_TRUE(transfers(&pair_connect(self->port, self->port, OPTIONS())->a, IBV_WR_SEND, 0,
@@ -203,7 +219,8 @@ TEST_F(peer, a_flood_is_bounded_for_the_device_and_for_each_qp)
 	/* The QPs give back what they held. */
 	for_each(end, ends)
 		end_destroy(end);
-	aim_at_trap(self, ends, &trap);
+	connect_target(self, ends);
+	aim_at_trap(self, ends, current, PSN);
 	dropped = counted(self->port, ROX_COUNTER_RX_DROP_BACKLOG);
 	flood(self, 1 + QP_BACKLOG + 100, 1);
 	EXPECT_TRUE(counts(self->port, ROX_COUNTER_RX_DROP_BACKLOG, dropped + 100));
