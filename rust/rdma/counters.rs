@@ -39,8 +39,10 @@ pub trait Counters<T>: Sized + Send + Sync {
     /// Creates one.
     fn create(device: &T) -> Result<Self>;
 
-    /// Samples one item of a read. Which numbers name an item is up to the driver.
-    fn read(&self, item: u64, options: ReadOptions, caller: &Caller<'_>) -> Sample;
+    /// Samples a few items of a read. Which numbers name an item is up to the driver.
+    ///
+    /// `samples` has an entry for each item, which begins as "no sample".
+    fn read(&self, items: &[u64], samples: &mut [Sample], options: ReadOptions, by: &Caller<'_>);
 }
 
 type Raw<T> = Object<bindings::ib_counters, <T as Driver>::Counters>;
@@ -89,6 +91,9 @@ unsafe extern "C" fn read<T: Driver>(
     attr: *mut bindings::ib_counters_read_attr,
     attrs: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
+    /// How many items the driver sees at once. They and their samples are on the stack.
+    const BATCH: usize = 32;
+
     // SAFETY: The core keeps the object live, and the request valid, during the call.
     let (counters, attr) = unsafe { (Raw::<T>::data(counters), &*attr) };
     // SAFETY: Finding the object gave this system call its context.
@@ -98,19 +103,27 @@ unsafe extern "C" fn read<T: Driver>(
         prefer_cached: attr.flags & bindings::IB_UVERBS_READ_COUNTERS_PREFER_CACHED != 0,
     };
 
-    for index in 0..attr.ncounters as usize {
-        let item = if attr.items.is_null() {
-            index as u64
-        } else {
-            // SAFETY: Each array that is present has `ncounters` entries.
-            unsafe { attr.items.add(index).read_unaligned() }
-        };
-        let sample = counters.read(item, options, &caller);
-        // SAFETY: As above, and the core leaves both output arrays to us during the call.
-        unsafe {
-            attr.counters_buff.add(index).write(sample.value);
-            if options.timestamps {
-                attr.timestamps.add(index).write(sample.timestamp);
+    let count = attr.ncounters as usize;
+    let mut batch = [0; BATCH];
+    for first in (0..count).step_by(BATCH) {
+        let items = &mut batch[..BATCH.min(count - first)];
+        for (item, index) in items.iter_mut().zip(first..) {
+            *item = if attr.items.is_null() {
+                index as u64
+            } else {
+                // SAFETY: Each array that is present has `count` entries, and `index` is less.
+                unsafe { attr.items.add(index).read_unaligned() }
+            };
+        }
+        let samples = &mut [Sample::default(); BATCH][..items.len()];
+        counters.read(items, samples, options, &caller);
+        for (sample, index) in samples.iter().zip(first..) {
+            // SAFETY: As above, and the core leaves both output arrays to us during the call.
+            unsafe {
+                attr.counters_buff.add(index).write(sample.value);
+                if options.timestamps {
+                    attr.timestamps.add(index).write(sample.timestamp);
+                }
             }
         }
     }

@@ -34,6 +34,35 @@ use rdma::{
 };
 use roce::Qpn;
 
+/// Adjacent items of one port or QP. They share the search for it, and one reading of the clock.
+struct Run<'a> {
+    items: &'a [u64],
+    samples: &'a mut [Sample],
+    options: ReadOptions,
+}
+
+impl<'a> Run<'a> {
+    fn counters(&self) -> impl Iterator<Item = u16> + use<'a> {
+        self.items.iter().map(|&item| item as u16)
+    }
+
+    #[inline]
+    fn sample(self, value_of: impl Fn(u16) -> Option<u64>) {
+        const PENDING: u64 = u64::MAX;
+
+        for (counter, sample) in self.counters().zip(&mut *self.samples) {
+            if let Some(value) = value_of(counter) {
+                (sample.value, sample.timestamp) = (value, PENDING);
+            }
+        }
+        // Last, so that no value counts what happened after its time.
+        let now = self.options.timestamps.then(time::real_ns).unwrap_or(0);
+        for sample in self.samples.iter_mut().filter(|it| it.timestamp == PENDING) {
+            sample.timestamp = now;
+        }
+    }
+}
+
 pub(crate) struct Items {
     device: Arc<Device>,
     /// What each port read when the object was created.
@@ -59,30 +88,39 @@ impl Items {
             .filter(|qp| qp.number == number && Arc::ptr_eq(&qp.device, &self.device))
     }
 
-    fn qp_value(&self, object: u32, counter: u16, caller: &Caller<'_>) -> Option<u64> {
-        let qp = (self.find_qp(object)).filter(|qp| caller.may_inspect(qp.creator.as_ref()))?;
-        if !Histogram::has(counter.into()) {
-            return qp.counters.read(counter.into());
+    fn sample_qp(&self, qp: &Qp, run: Run<'_>) {
+        if !run.counters().any(|it| Histogram::has(it.into())) {
+            return run.sample(|counter| qp.counters.read(counter.into()));
         }
+        // First, because this can sleep, which would part the values from their time.
         if self.watch.as_ref().is_none() {
             self.watch.populate(self.device.watchers.join());
         }
-        match qp.start_timing().ok()? {
-            Some(histogram) => histogram.read(counter.into()),
-            None => Some(0),
-        }
+        let histogram = qp.start_timing();
+        run.sample(|counter| match histogram {
+            _ if !Histogram::has(counter.into()) => qp.counters.read(counter.into()),
+            Ok(Some(histogram)) => histogram.read(counter.into()),
+            Ok(None) => Some(0),
+            Err(_) => None,
+        });
     }
 
-    fn value(&self, item: u64, caller: &Caller<'_>) -> Option<u64> {
+    fn sample(&self, run: Run<'_>, caller: &Caller<'_>) -> Option<()> {
+        let item = run.items.first()?;
         let scope = item >> abi::ROX_ITEM_SCOPE_SHIFT;
         // This fails if a reserved bit is set.
         let object = (item ^ (scope << abi::ROX_ITEM_SCOPE_SHIFT)) >> abi::ROX_ITEM_OBJECT_SHIFT;
-        let (object, counter) = (u32::try_from(object).ok()?, item as u16);
+        let object = u32::try_from(object).ok()?;
         match scope as u32 {
-            abi::ROX_SCOPE_PORT => self.port_value(object as usize, counter.into()),
-            abi::ROX_SCOPE_QP => self.qp_value(object, counter, caller),
-            _ => None,
+            abi::ROX_SCOPE_PORT => run.sample(|it| self.port_value(object as usize, it.into())),
+            abi::ROX_SCOPE_QP => {
+                let qp =
+                    (self.find_qp(object)).filter(|it| caller.may_inspect(it.creator.as_ref()))?;
+                self.sample_qp(&qp, run);
+            }
+            _ => {}
         }
+        Some(())
     }
 }
 
@@ -101,15 +139,18 @@ impl Counters<Rox> for Items {
     }
 
     /// Every sample is fresh: summing a counter costs no more than looking in a cache would.
-    fn read(&self, item: u64, options: ReadOptions, caller: &Caller<'_>) -> Sample {
-        self.value(item, caller)
-            .map_or_else(Sample::default, |value| Sample {
-                value,
-                timestamp: if options.timestamps {
-                    time::real_ns()
-                } else {
-                    0
-                },
-            })
+    fn read(&self, items: &[u64], mut rest: &mut [Sample], options: ReadOptions, by: &Caller<'_>) {
+        for items in items.chunk_by(|a, b| (a ^ b) >> abi::ROX_ITEM_OBJECT_SHIFT == 0) {
+            let Some((samples, after)) = rest.split_at_mut_checked(items.len()) else {
+                return;
+            };
+            rest = after;
+            let run = Run {
+                items,
+                samples,
+                options,
+            };
+            self.sample(run, by);
+        }
     }
 }

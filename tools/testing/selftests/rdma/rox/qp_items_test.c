@@ -47,6 +47,46 @@ TEST_F(pair, many_qps_in_one_call)
 		EXPECT_EQ(10 * i, values[i]);
 }
 
+/* The driver takes an object's adjacent items together, so every two follow each other here. */
+TEST_F(pair, an_item_is_the_same_beside_any_other)
+{
+	struct pair *other = CONNECT(.timeout = 24);
+	const uint64_t bytes = item_of(self->a, ROX_COUNTER_TX_BYTES);
+	const struct {
+		uint64_t item, value;
+		bool sampled;
+	} rows[] = {
+		{ bytes, 100, true },
+		{ item_of(self->a, ROX_COUNTER_RX_BYTES), 7, true },
+		{ item_of(self->a, ROXDV_LATENCY_REQUESTS), 0, true },
+		{ item_of(self->a, ROX_COUNTER_RX_DROP_UNKNOWN_QP) },
+		{ bytes | 1ULL << 48 },
+		{ item_of(&other->a, ROX_COUNTER_TX_BYTES), 30, true },
+		{ roxdv_qp_item(0xfffffe, ROX_COUNTER_TX_BYTES) },
+		{ ROX_COUNTER_RX_DROP_QKEY, 0, true },
+	};
+	/* Three for each two, so that the driver's batches end at every place among them. */
+	int row_of[3 * ARRAY_SIZE(rows) * ARRAY_SIZE(rows)];
+	const int count = ARRAY_SIZE(row_of);
+	uint64_t items[count], values[count], times[count];
+
+	ASSERT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE, 0, 100));
+	ASSERT_TRUE(transfers(self->b, IBV_WR_RDMA_WRITE, 0, 7));
+	ASSERT_TRUE(transfers(&other->a, IBV_WR_RDMA_WRITE, 0, 30));
+	ASSERT_TRUE(qp_counts(self->a, ROX_COUNTER_RX_BYTES, 7));
+
+	for (int i = 0; i < count; i++) {
+		row_of[i] = (i % 3 ? i / 3 : i / 3 / ARRAY_SIZE(rows)) % ARRAY_SIZE(rows);
+		items[i] = rows[row_of[i]].item;
+	}
+	ASSERT_EQ(0, ibv_read_counters_ex(self->port_a->counters, items, values, times, count, 0));
+	for (int i = 0; i < count; i++) {
+		ASSERT_EQ(rows[row_of[i]].value, values[i]);
+		ASSERT_EQ(rows[row_of[i]].sampled, times[i] != 0);
+		ASSERT_LE(times[i], now_ns(CLOCK_REALTIME));
+	}
+}
+
 TEST_F(pair, only_live_qps_of_the_device_have_samples)
 {
 	struct pair *pair = UNCONNECTED();
