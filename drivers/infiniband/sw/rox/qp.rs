@@ -69,9 +69,9 @@ use crate::{
     },
     telemetry::{
         Counter,
-        Histogram,
         Meter,
-        QpCounters, //
+        QpCounters,
+        Timing, //
     },
     trace, //
 };
@@ -85,7 +85,6 @@ use kernel::{
         },
         barrier::smp_mb,
         Arc,
-        SetOnce,
         SpinLock, //
     },
 };
@@ -163,7 +162,7 @@ pub(crate) struct Qp {
     port_number: Atomic<u32>,
 
     pub(crate) counters: Arc<QpCounters>,
-    histogram: SetOnce<Pin<KBox<Histogram>>>,
+    timing: Timing,
     exposure: Exposure,
     /// A kernel user's has none.
     pub(crate) creator: Option<Creator>,

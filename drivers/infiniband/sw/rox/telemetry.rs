@@ -32,6 +32,7 @@ pub(crate) use self::{
     items::Items,
     latency::{
         Histogram,
+        Timing,
         Watchers, //
     },
     meter::{

@@ -44,7 +44,8 @@ use crate::{
     },
     telemetry::{
         Meter,
-        QpCounters, //
+        QpCounters,
+        Timing, //
     },
 };
 use kernel::{
@@ -52,8 +53,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::Atomic,
-        Arc,
-        SetOnce, //
+        Arc, //
     },
 };
 use rdma::{
@@ -208,7 +208,7 @@ pub(super) fn create(
             senders <- new_spinlock!(Senders::Nobody),
             port_number: Atomic::new(port.number.into()),
             counters,
-            histogram: SetOnce::new(),
+            timing: Timing::new(),
             exposure: Exposure::new(),
             creator,
             number,

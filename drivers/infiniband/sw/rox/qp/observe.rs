@@ -56,7 +56,7 @@ impl Qp {
     /// Returns its histogram, if that is running.
     #[inline(always)]
     pub(super) fn timing(&self) -> Option<&Histogram> {
-        (self.histogram.as_ref().map(|it| &**it)).filter(|it| it.is_running())
+        self.timing.running(&self.device.watchers)
     }
 
     /// Starts the clock for every send request that has been posted by now.
@@ -69,15 +69,9 @@ impl Qp {
 
     /// Has its histogram run, and returns that unless another task is just making it. May sleep.
     pub(crate) fn start_timing(&self) -> Result<Option<&Histogram>> {
-        if self.histogram.as_ref().is_none() {
-            let histogram = Histogram::new(&self.device.watchers, self.sq.depth())?;
-            self.histogram.populate(histogram);
-        }
-        let histogram = self.histogram.as_ref().map(|it| &**it);
-        if let Some(paused) = histogram.filter(|it| !it.is_running()) {
-            paused.restart(self.sq.next_index());
-        }
-        Ok(histogram)
+        (self.timing).start(&self.device.watchers, self.sq.depth(), || {
+            self.sq.next_index()
+        })
     }
 
     #[inline(always)]

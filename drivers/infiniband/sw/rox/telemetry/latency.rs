@@ -13,6 +13,7 @@ use kernel::{
         },
         Arc,
         Mutex,
+        SetOnce,
         SpinLockIrq, //
     },
 };
@@ -128,20 +129,71 @@ impl Sightings {
     }
 }
 
+/// A QP's histogram, which it has from the first time that it is read.
+pub(crate) struct Timing {
+    /// The period in which that was last read, or zero once the QP has seen the period end.
+    period: Atomic<u64>,
+    histogram: SetOnce<Pin<KBox<Histogram>>>,
+}
+
+impl Timing {
+    pub(crate) fn new() -> Self {
+        Self {
+            period: Atomic::new(0),
+            histogram: SetOnce::new(),
+        }
+    }
+
+    /// Returns the histogram if it is running. One that has paused costs no more than none.
+    #[inline(always)]
+    pub(crate) fn running(&self, watchers: &Arc<Watchers>) -> Option<&Histogram> {
+        match self.period.load(Relaxed) {
+            0 => None,
+            period => self.unless_ended(period, watchers),
+        }
+    }
+
+    #[cold]
+    fn unless_ended(&self, period: u64, watchers: &Watchers) -> Option<&Histogram> {
+        if period < watchers.period.load(Relaxed) {
+            // This fails if a reader has just started it again.
+            _ = self.period.cmpxchg(period, 0, Relaxed);
+            return None;
+        }
+        self.histogram.as_ref().map(|it| &**it)
+    }
+
+    /// Has the histogram of a send queue of this depth run, from request `next`, until the period
+    /// ends. Returns it unless another task is just making it. May sleep.
+    pub(crate) fn start(
+        &self,
+        watchers: &Arc<Watchers>,
+        depth: u32,
+        next: impl FnOnce() -> u32,
+    ) -> Result<Option<&Histogram>> {
+        if self.histogram.as_ref().is_none() {
+            self.histogram.populate(Histogram::new(depth)?);
+        }
+        let histogram = self.histogram.as_ref().map(|it| &**it);
+        if let Some(paused) = histogram.filter(|_| self.running(watchers).is_none()) {
+            paused.restart(next());
+            self.period.store(watchers.period.load(Relaxed), Relaxed);
+        }
+        Ok(histogram)
+    }
+}
+
 #[pin_data]
 pub(crate) struct Histogram {
     #[pin]
     sightings: SpinLockIrq<Sightings>,
-    watchers: Arc<Watchers>,
-    period: Atomic<u64>,
     requests: Atomic<u64>,
     sum_ns: Atomic<u64>,
     buckets: [Atomic<u64>; abi::ROX_LATENCY_BUCKETS as usize],
 }
 
 impl Histogram {
-    /// Makes one that is not running, for a send queue of this depth.
-    pub(crate) fn new(watchers: &Arc<Watchers>, depth: u32) -> Result<Pin<KBox<Self>>> {
+    fn new(depth: u32) -> Result<Pin<KBox<Self>>> {
         let sightings = Sightings {
             ring: KVVec::from_elem(Sighting::default(), depth as usize, GFP_KERNEL_ACCOUNT)?,
             added: 0,
@@ -150,8 +202,6 @@ impl Histogram {
         };
         let histogram = pin_init!(Self {
             sightings <- new_spinlock_irq!(sightings),
-            watchers: watchers.clone(),
-            period: Atomic::new(0),
             requests: Atomic::new(0),
             sum_ns: Atomic::new(0),
             buckets <- pin_init::init_array_from_fn(|_| Atomic::new(0)),
@@ -159,17 +209,10 @@ impl Histogram {
         KBox::pin_init(histogram, GFP_KERNEL_ACCOUNT)
     }
 
-    #[inline]
-    pub(crate) fn is_running(&self) -> bool {
-        self.period.load(Relaxed) == self.watchers.period.load(Relaxed)
-    }
-
-    /// Times the requests from `next` on, and none before it, until the period ends.
+    /// Times the requests from `next` on, and none before it.
     pub(crate) fn restart(&self, next: u32) {
         let mut sightings = self.sightings.lock();
         (sightings.removed, sightings.unseen) = (sightings.added, next);
-        let period = self.watchers.period.load(Relaxed);
-        self.period.store(period, Relaxed);
     }
 
     /// Records that the requests before `end` have been posted, in any context.
