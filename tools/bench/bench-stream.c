@@ -12,8 +12,12 @@
  *
  *	none
  *	ticks, wallclock	Every completion has such a timestamp, which is read.
+ *
+ * Three more loads are one word each, and use the QPs of the load before:
+ *
+ *	again			Nothing is added, which shows the method's own error.
  *	histogram		The first QP's histogram runs.
- *	idle			That has been read once and has paused, and both
+ *	idle			That has been read and has paused, and both
  *				devices have a rule of every kind for another QP.
  *
  * It prints a line for each load: its messages and the seconds that they took.
@@ -24,6 +28,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include <infiniband/roxdv.h>
@@ -54,7 +59,6 @@ struct lane {
 	pthread_t thread;
 
 	/* Of the present slice. */
-	int depth;
 	double deadline;
 	uint64_t messages;
 };
@@ -93,7 +97,7 @@ static void *run_lane(void *argument)
 	struct lane *lane = argument;
 	uint64_t posted = 0, completed = 0;
 
-	for (; posted < (uint64_t)lane->load->qps * lane->depth; posted++)
+	for (; posted < (uint64_t)lane->load->qps * lane->load->depth; posted++)
 		post_write(lane->qps[posted % lane->load->qps], &lane->near, &lane->far);
 	while (completed < posted) {
 		struct ibv_qp *qps[POLL_BATCH];
@@ -110,15 +114,13 @@ static void *run_lane(void *argument)
 	return NULL;
 }
 
-static void run_slice(struct load *load, int depth, double seconds)
+static void run_slice(struct load *load, double seconds)
 {
 	struct lane *lane, *end = load->lanes + load->cpus;
 	double start = now();
 
-	for (lane = load->lanes; lane < end; lane++) {
-		lane->depth = depth;
+	for (lane = load->lanes; lane < end; lane++)
 		lane->deadline = start + seconds;
-	}
 	/* The first lane is this thread's, so that a slice of one starts no other. */
 	for (lane = load->lanes + 1; lane < end; lane++)
 		check(pthread_create(&lane->thread, &lane->placement, run_lane, lane),
@@ -166,9 +168,18 @@ static void take_turn(struct load *load, double seconds)
 
 	if (load->histogram)
 		counters = start_histogram(load->lanes->qps[0]);
-	if (load->idle)
+	if (load->idle) {
+		check(ibv_destroy_counters(start_histogram(load->lanes->qps[0])),
+		      "destroy a counters object");
 		set_faults(load->lanes, IDLE_RULES);
-	run_slice(load, load->depth, seconds);
+	}
+	/* Here, so that neither new memory nor the calls above slow the only turn of a load. */
+	if (!load->seconds) {
+		run_slice(load, MIN(WARM_UP_SECONDS, 2 * seconds));
+		load->messages = 0;
+		load->seconds = 0;
+	}
+	run_slice(load, seconds);
 	if (load->idle)
 		set_faults(load->lanes, "clear");
 	if (counters)
@@ -195,12 +206,21 @@ static void parse_load(struct load *load, const char *text)
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
 	else if (!strcmp(extra, "wallclock"))
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
-	else if (!strcmp(extra, "histogram"))
-		load->histogram = true;
-	else if (!strcmp(extra, "idle"))
-		load->idle = true;
 	else if (strcmp(extra, "none"))
-		errx(2, "%s is not none, ticks, wallclock, histogram or idle", extra);
+		errx(2, "%s is not none, ticks or wallclock", extra);
+}
+
+/* Returns whether the text names a load that uses the QPs of the one before. */
+static bool borrow_lanes(struct load *load, const struct load *before, const char *text)
+{
+	bool histogram = !strcmp(text, "histogram"), idle = !strcmp(text, "idle");
+
+	if (!histogram && !idle && strcmp(text, "again"))
+		return false;
+	*load = *before;
+	load->histogram = histogram;
+	load->idle = idle;
+	return true;
 }
 
 static void make_lanes(struct load *load, const struct device *near, const struct device *far,
@@ -246,25 +266,21 @@ int main(int argc, char **argv)
 	seconds = parse_number(argv[4]);
 	loads = need(calloc(argc - 5, sizeof(*loads)), "allocate loads");
 	end = loads + argc - 5;
-	slice = end - loads > 1 ? SLICE_SECONDS : seconds;
+	slice = end - loads > 1 ? MIN(SLICE_SECONDS, seconds) : seconds;
 
 	open_device(&near, argv[1]);
 	open_device(&far, argv[2]);
 	for (load = loads; load < end; load++) {
-		parse_load(load, argv[5 + load - loads]);
+		const char *text = argv[5 + load - loads];
+
+		if (load > loads && borrow_lanes(load, load - 1, text))
+			continue;
+		parse_load(load, text);
 		make_lanes(load, &near, &far, size);
-		if (load->idle)
-			check(ibv_destroy_counters(start_histogram(load->lanes->qps[0])),
-			      "destroy a counters object");
 	}
 	if (sched_setaffinity(0, sizeof(first_cpu), &first_cpu))
 		err(1, "move to the first CPU");
 
-	for (load = loads; load < end; load++) {
-		run_slice(load, 1, WARM_UP_SECONDS);
-		load->messages = 0;
-		load->seconds = 0;
-	}
 	while (loads->seconds < seconds)
 		for (load = loads; load < end; load++)
 			take_turn(load, slice);

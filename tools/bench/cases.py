@@ -29,6 +29,7 @@ class Figure(Enum):
     RATE = ("rate", "k/s")
     TICKS_RATE = ("with ticks", "k/s")
     WALLCLOCK_RATE = ("with wall clock", "k/s")
+    AGAIN_RATE = ("the same again", "k/s")
     IDLE_RATE = ("with idle faults", "k/s")
     HISTOGRAM_RATE = ("with a histogram", "k/s")
     ITEM_RATE = ("as items", "k/s")
@@ -142,7 +143,8 @@ CASES = [
     stream("two-cpus", Kind.TWO_CPUS, LARGE, ONE_DEVICE, AGAINST_ONE_QP),
     *(stream(name, Kind.EXTRAS, SMALL, path, (Figure.RATE, *figures))
       for name, figures in (("timestamps", (Figure.TICKS_RATE, Figure.WALLCLOCK_RATE)),
-                            ("telemetry", (Figure.IDLE_RATE, Figure.HISTOGRAM_RATE)))
+                            ("telemetry", (Figure.AGAIN_RATE, Figure.IDLE_RATE,
+                                           Figure.HISTOGRAM_RATE)))
       for path in (ONE_DEVICE, VETH_1500)),
     Case("read-counters", Kind.ITEMS, "bench-items", 8, ONE_DEVICE,
          (Figure.ITEM_RATE, Figure.SYSFS_RATE), (SUBJECT,), objects=8000),
