@@ -117,11 +117,13 @@ impl Sightings {
     fn take(&mut self, index: u32) -> Option<u64> {
         while self.removed != self.added {
             let oldest = *self.slot(self.removed)?;
-            if !is_before(index.wrapping_add(1), oldest.end) {
+            // If so, its requests had completed by the time that the histogram started.
+            let is_stale = !is_before(index, oldest.end);
+            // Each pass removes or returns, whatever the process has claimed for `end`.
+            if is_stale || index.wrapping_add(1) == oldest.end {
                 self.removed = self.removed.wrapping_add(1);
             }
-            // Otherwise its requests had completed by the time that the histogram started.
-            if is_before(index, oldest.end) {
+            if !is_stale {
                 return (!is_before(index, oldest.start)).then_some(oldest.ns);
             }
         }
@@ -269,14 +271,26 @@ mod tests {
         assert_eq!((bucket_of(0), bucket_of(u64::MAX)), (0, LAST_BUCKET));
     }
 
-    #[test]
-    fn each_request_has_the_time_of_its_first_sighting() -> Result {
-        let mut sightings = Sightings {
+    fn sightings_from(unseen: u32) -> Result<Sightings> {
+        Ok(Sightings {
             ring: KVVec::from_elem(Sighting::default(), 4, GFP_KERNEL)?,
             added: 0,
             removed: 0,
-            unseen: u32::MAX,
-        };
+            unseen,
+        })
+    }
+
+    #[test]
+    fn a_sighting_half_the_range_ahead_is_dropped() -> Result {
+        let mut sightings = sightings_from(1)?;
+        sightings.add(1 << 31, || 10);
+        assert_eq!((sightings.take(0), sightings.removed), (None, 1));
+        Ok(())
+    }
+
+    #[test]
+    fn each_request_has_the_time_of_its_first_sighting() -> Result {
+        let mut sightings = sightings_from(u32::MAX)?;
         for (end, ns) in [(1, 10), (1, 20), (0, 30), (2, 40)] {
             sightings.add(end, || ns);
         }
