@@ -69,9 +69,11 @@ impl Qp {
 
     /// Has its histogram run, and returns that unless another task is just making it. May sleep.
     pub(crate) fn start_timing(&self) -> Result<Option<&Histogram>> {
-        (self.timing).start(&self.device.watchers, self.sq.depth(), || {
-            self.sq.next_index()
-        })
+        if let running @ Some(_) = self.timing() {
+            return Ok(running);
+        }
+        let next = || self.sq.next_index();
+        (self.timing).start(&self.device.watchers, self.sq.depth(), next)
     }
 
     #[inline(always)]

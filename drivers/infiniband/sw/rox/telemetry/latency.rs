@@ -177,6 +177,8 @@ impl Timing {
             self.histogram.populate(Histogram::new(depth)?);
         }
         let histogram = self.histogram.as_ref().map(|it| &**it);
+        // A second restart would discard what has been seen since the first.
+        let _readers = watchers.count.lock();
         if let Some(paused) = histogram.filter(|_| self.running(watchers).is_none()) {
             paused.restart(next());
             self.period.store(watchers.period.load(Relaxed), Relaxed);
