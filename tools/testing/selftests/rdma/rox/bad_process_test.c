@@ -67,6 +67,9 @@ static void scribble(struct meddler *meddler)
 	case 2:
 		header->flags = value;
 		break;
+	case 3:
+		header->producer += (1U << 31) - value % DEPTH;
+		break;
 	default:
 		entry[value % (ring.entry_size < 80 ? ring.entry_size : 80)] = value >> 8;
 	}
@@ -101,6 +104,9 @@ TEST_F_TIMEOUT(pair, rings_are_rewritten_during_traffic, SOAK_TIMEOUT)
 		struct meddler meddler = { scribble, pair, round };
 
 		offer_traffic(pair);
+		/* The read starts the QP's histogram, which follows the indices too. */
+		if (round % 2)
+			qp_counted(&pair->a, ROXDV_LATENCY_REQUESTS);
 		meddler_start(&meddler);
 		for (int i = 0; i < 4 || meddler.steps < 20; i++)
 			offer_traffic(pair);

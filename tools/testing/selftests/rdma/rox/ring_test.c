@@ -123,6 +123,24 @@ TEST_F(pair, wild_indices_and_entries)
 	}
 }
 
+/* Half the range ahead of a request is neither before it nor after it. */
+TEST_F(pair, wild_index_while_the_histogram_runs)
+{
+	struct pair *pair = CONNECT(.size = 4096);
+
+	/* With no receive for it, this is still there when the first read starts the histogram. */
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, 100));
+	ASSERT_TRUE(WAIT_FOR(qp_counted(&pair->a, ROX_COUNTER_TX_PKTS)));
+	ASSERT_EQ(0, qp_counted(&pair->a, ROXDV_LATENCY_REQUESTS));
+
+	ring_header(qp_rings(&pair->a).sq)->producer = 0x80000000;
+	ring_doorbell(&pair->a);
+	EXPECT_EQ(0, set_state(&pair->a, IBV_QPS_ERR));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_WR_FLUSH_ERR));
+	EXPECT_EQ(0, qp_counted(&pair->a, ROXDV_LATENCY_REQUESTS));
+	EXPECT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 5000));
+}
+
 /* The command could otherwise pass a process's addresses for the kernel's. */
 TEST_F(pair, doorbell_carries_no_requests)
 {
