@@ -33,7 +33,10 @@ use kernel::{
     prelude::*,
     sync::atomic::Relaxed, //
 };
-use rdma::span::Span;
+use rdma::{
+    net::FlowAddress,
+    span::Span, //
+};
 use roce::wire::Headers;
 
 const CORRUPT: u32 = 1;
@@ -60,19 +63,27 @@ fn copy(payload: &mut impl Payload, bytes: Range<usize>) -> Result<KVec<u8>, Fai
 
 impl Outbound<'_> {
     /// Returns whether the packets for `destination` would take the same-device path.
+    #[inline(always)]
     fn stays_here(&self, destination: &Destination) -> bool {
         let (device, wire) = (&self.qp.device, self.wire);
         device.switches.same_device.load(Relaxed)
             && match destination {
                 Destination::Peer => wire.ends().is_some_and(|ends| wire.is_local(device, ends)),
                 Destination::Datagram { gid_index, address } => {
-                    let source = device.common.addresses.at(wire.port(), *gid_index, self.bh);
-                    source.is_some_and(|it| path::is_local(device, it.towards(address.destination)))
+                    self.is_local_datagram(*gid_index, address)
                 }
             }
     }
 
     #[inline(never)]
+    fn is_local_datagram(&self, gid_index: u16, address: &FlowAddress) -> bool {
+        let (device, port) = (&self.qp.device, self.wire.port());
+        let source = device.common.addresses.at(port, gid_index, self.bh);
+        source.is_some_and(|it| path::is_local(device, it.towards(address.destination)))
+    }
+
+    /// Every packet asks this while the device has a rule, even one for another QP.
+    #[inline(always)]
     pub(super) fn must_tamper(&self, destination: &Destination) -> bool {
         self.qp.may_meet_fault(Site::Tx) || self.stays_here(destination)
     }
