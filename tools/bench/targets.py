@@ -36,7 +36,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The ratio of the medians, and the range of each round's own ratio."""
+    """A ratio, and the range of each round's own."""
 
     value: float
     lowest: float
@@ -104,7 +104,10 @@ def judge(target: Target, results: Results) -> Verdict | None:
                                  reference.driver, reference.figure or target.figure)
     if not ours or not theirs:
         return None
-    value = median(ours) / median(theirs)
     by_round = [one / other for one, other in zip(ours, theirs)]
+    # The subject's two figures rise and fall together, so both medians would often be of one
+    # round, and the other rounds would count for nothing.
+    is_paired = reference is not None and reference.driver == SUBJECT
+    value = median(by_round) if is_paired else median(ours) / median(theirs)
     met = value <= target.bound if target.at_most else value >= target.bound
     return Verdict(value, min(by_round), max(by_round), met)
