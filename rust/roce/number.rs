@@ -125,6 +125,16 @@ impl Mtu {
         }
     }
 
+    /// Returns the MTU of exactly that size, if there is one.
+    #[inline]
+    pub(crate) const fn from_bytes(bytes: usize) -> Option<Self> {
+        if bytes.is_power_of_two() {
+            Self::from_code(bytes.trailing_zeros().wrapping_sub(7))
+        } else {
+            None
+        }
+    }
+
     /// Returns the size in bytes.
     #[inline]
     pub const fn bytes(self) -> u32 {
@@ -145,6 +155,15 @@ impl Mtu {
         } else {
             packets << self.shift()
         }
+    }
+
+    /// Returns how many full packets lie before byte `offset`, and the bytes left over.
+    #[inline]
+    pub(crate) const fn divide(self, offset: u32) -> (u32, u32) {
+        (
+            offset >> self.shift(),
+            offset & self.bytes().wrapping_sub(1),
+        )
     }
 
     /// Returns the size's base-two logarithm.

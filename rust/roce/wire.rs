@@ -11,6 +11,7 @@ mod format;
 mod grh;
 pub mod icrc;
 mod ipv4;
+mod join;
 mod parse;
 
 pub use self::{

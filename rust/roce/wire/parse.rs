@@ -46,6 +46,8 @@ use crate::{
 };
 
 /// A received packet whose headers make sense. Its ICRC is still to be checked.
+///
+/// After [`Packet::join`] it stands for several, and `payload_len` and `body` for all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packet {
     /// The destination QP.
@@ -65,13 +67,13 @@ pub struct Packet {
 /// The kinds of packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
-    /// A burst of one, for the responder of a connected QP.
+    /// A burst, for the responder of a connected QP.
     Request(Burst),
     /// A burst of one, for that of a UD QP.
     Datagram(Burst, Deth),
     /// An acknowledgment, for the requester.
     Ack(Ack),
-    /// One packet of a response, for the requester.
+    /// Packets of a response, for the requester.
     Response(Response),
 }
 

@@ -18,7 +18,7 @@ pub(crate) use self::{
     },
     inbound::{
         find_qp,
-        packets,
+        for_each_burst,
         Inbound, //
     },
     multicast::{

@@ -2,6 +2,7 @@
 
 //! Wire formats and the ICRC, against datagrams from an independent encoder.
 
+mod joining;
 mod operations;
 
 use std::cell::Cell;

@@ -86,49 +86,61 @@ fn parse(
     }
 }
 
-/// The payload of one received packet.
-pub(crate) struct Received<'a> {
-    datagrams: &'a Datagrams,
-    packet_start: usize,
-    start: usize,
+/// Parses the packet at the start of `bytes`, and unless `singly`, all that can join it.
+#[inline]
+fn parse_burst(datagrams: &Datagrams, bytes: Range<usize>, singly: bool) -> Option<Packet> {
+    let mut packets = (datagrams.split(bytes)).map_while(|bytes| parse(datagrams, &bytes).ok());
+    let (mut burst, _) = packets.next()?;
+    while !singly && burst.is_open() && packets.next().is_some_and(|(next, _)| burst.join(&next)) {}
+    Some(burst)
 }
 
-impl Received<'_> {
-    /// Returns where in its batch the packet begins.
-    pub(crate) fn packet_start(&self) -> usize {
-        self.packet_start
-    }
+/// The payload of a received burst.
+pub(crate) struct Received<'a> {
+    datagrams: &'a Datagrams,
+    burst: &'a Packet,
+    start: usize,
 }
 
 impl Payload for Received<'_> {
     #[inline]
     fn span(&mut self, offset: usize, max: usize) -> Option<Span<'_>> {
-        self.datagrams.span(self.start.checked_add(offset)?, max)
+        let (at, room) = self.burst.locate(offset.try_into().ok()?);
+        (self.datagrams).span(self.start.checked_add(at)?, max.min(room))
     }
 }
 
-/// Parses an arrival's packets after the first again, which is cheaper than keeping them all.
+/// Gives `take` each burst of an arrival, until it says that only so many of one's packets could be
+/// handled. Returns where the rest then begin.
+///
+/// The bursts after the first are parsed again, which is cheaper than keeping them all.
 #[inline]
-pub(crate) fn packets<'a>(arrival: &Arrival<'a>) -> impl Iterator<Item = (Packet, Received<'a>)> {
+pub(crate) fn for_each_burst(
+    arrival: &Arrival<'_>,
+    mut take: impl FnMut(&Packet, &mut Received<'_>) -> Option<u32>,
+) -> Option<usize> {
     let (datagrams, mut first) = (arrival.datagrams, arrival.first);
-    datagrams
-        .split(arrival.bytes.clone())
-        .filter_map(move |bytes| {
-            let packet = match first.take() {
-                Some(packet) => *packet,
-                None => parse(datagrams, &bytes).ok()?.0,
-            };
-            let start = bytes.start.wrapping_add(packet.header_len);
-            let packet_start = bytes.start;
-            Some((
-                packet,
-                Received {
-                    datagrams,
-                    packet_start,
-                    start,
-                },
-            ))
-        })
+    let Range { mut start, end } = arrival.bytes;
+    while start < end {
+        let parsed;
+        let burst = match first.take() {
+            Some(burst) => burst,
+            None => {
+                parsed = parse_burst(datagrams, start..end, arrival.singly)?;
+                &parsed
+            }
+        };
+        let mut payload = Received {
+            datagrams,
+            burst,
+            start,
+        };
+        if let Some(handled) = take(burst, &mut payload) {
+            return Some(start.wrapping_add(burst.len_before(handled)));
+        }
+        start = start.wrapping_add(burst.wire_len());
+    }
+    None
 }
 
 /// Checks the packets of one batch, in order.
@@ -169,6 +181,7 @@ impl Checker<'_> {
 
 /// Consecutive good packets for one half of one QP.
 struct Run {
+    /// The first packet, and those that have joined it.
     first: Packet,
     bytes: Range<usize>,
     packets: u32,
@@ -181,6 +194,21 @@ fn is_answer(packet: &Packet) -> bool {
 }
 
 impl Run {
+    /// Adds the next packet of the batch, which reaches to `end`, if it is for the same half.
+    #[inline]
+    fn extend(&mut self, packet: &Packet, end: usize) -> bool {
+        if packet.qpn != self.first.qpn || is_answer(packet) != is_answer(&self.first) {
+            return false;
+        }
+        if self.first.is_open() && self.first.packet_count() == self.packets {
+            // One that cannot join begins the next burst.
+            let _ = self.first.join(packet);
+        }
+        self.bytes.end = end;
+        self.packets = self.packets.wrapping_add(1);
+        true
+    }
+
     #[inline]
     fn reach(&self, qp: &Qp, bh: &BhDisabled, datagrams: &Datagrams, ends: Ends) {
         let arrival = Arrival {
@@ -188,6 +216,7 @@ impl Run {
             ends,
             bytes: self.bytes.clone(),
             first: Some(&self.first),
+            singly: false,
         };
         // Strangers must not use a rule up.
         if qp.may_meet_fault(Site::Rx) && qp.refusal(ends).is_none() {
@@ -279,11 +308,7 @@ impl Receiver for Inbound {
         for (index, bytes) in datagrams.split(datagrams.bytes()).enumerate() {
             let checked = checker.check(index, &bytes);
             if let Some(run) = &mut current {
-                let follows =
-                    |it: &Packet| it.qpn == run.first.qpn && is_answer(it) == is_answer(&run.first);
-                if checked.as_ref().is_ok_and(follows) {
-                    run.bytes.end = bytes.end;
-                    run.packets = run.packets.wrapping_add(1);
+                if checked.as_ref().is_ok_and(|it| run.extend(it, bytes.end)) {
                     continue;
                 }
                 self.deliver(bh, datagrams, ends, run);

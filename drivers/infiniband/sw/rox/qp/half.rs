@@ -80,8 +80,10 @@ pub(crate) struct Arrival<'a> {
     pub(crate) datagrams: &'a Datagrams,
     pub(crate) ends: Ends,
     pub(crate) bytes: Range<usize>,
-    /// The first packet, unless it has to be parsed again.
+    /// The first burst, unless it has to be parsed again.
     pub(crate) first: Option<&'a Packet>,
+    /// They have stalled before. A burst would be copied again from its start at every attempt.
+    pub(crate) singly: bool,
 }
 
 impl<'a> Arrival<'a> {
@@ -93,6 +95,7 @@ impl<'a> Arrival<'a> {
             ends: Ends::of(datagrams),
             bytes: datagrams.bytes(),
             first: None,
+            singly: false,
         }
     }
 }
@@ -310,10 +313,15 @@ impl<T: Job> Half<T> {
         while let Some(mut job) = claim.take().or_else(|| self.claim_or_leave_note()) {
             let mut unfinished = false;
             while !stalled && !unfinished {
-                let Some(datagrams) = self.stalled.pop().or_else(|| self.backlog.pop()) else {
+                let retried = self.stalled.pop();
+                let singly = retried.is_some();
+                let Some(datagrams) = retried.or_else(|| self.backlog.pop()) else {
                     break;
                 };
-                let arrival = Arrival::of(&datagrams);
+                let arrival = Arrival {
+                    singly,
+                    ..Arrival::of(&datagrams)
+                };
                 budget.spend(arrival.bytes.len() as u32);
                 stalled = self.offer(&mut job, qp, &arrival);
                 unfinished = budget.is_spent();

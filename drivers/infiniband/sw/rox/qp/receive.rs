@@ -303,7 +303,8 @@ impl Receiver {
     fn overtakes_read(&mut self, burst: &Burst) -> bool {
         let is_read = burst.operation == Operation::Read;
         self.reading = is_read || (self.reading && self.responder.owes_response());
-        self.reading && !is_read && burst.psn == self.responder.expected_psn()
+        let old = self.responder.expected_psn().since(burst.psn);
+        self.reading && !is_read && old < burst.packet_count()
     }
 
     /// Sends what the responder owes by UDP, and returns whether it must be run again.
@@ -353,7 +354,7 @@ impl Receiver {
 impl Job for Receiver {
     fn take(&mut self, qp: &Qp, arrival: &Arrival<'_>) -> Option<usize> {
         let ends = arrival.ends;
-        let stalled = path::packets(arrival).find_map(|(packet, mut payload)| {
+        let stalled = path::for_each_burst(arrival, |packet, payload| {
             let (burst, datagram) = match &packet.body {
                 Body::Request(burst) => (burst, None),
                 Body::Datagram(burst, deth) => (
@@ -363,7 +364,7 @@ impl Job for Receiver {
                 Body::Ack(_) | Body::Response(_) => return None,
             };
             if self.overtakes_read(burst) {
-                return Some(payload.packet_start());
+                return Some(0);
             }
             let delivery = Delivery {
                 ends,
@@ -372,8 +373,8 @@ impl Job for Receiver {
                 datagram,
             };
             // The ICRC has read these bytes already. If they fail now, they never arrived.
-            let halt = self.execute(qp, &delivery, &mut payload).err()?;
-            (halt.fault == Fault::Later).then(|| payload.packet_start())
+            let halt = self.execute(qp, &delivery, payload).err()?;
+            (halt.fault == Fault::Later).then_some(halt.sent)
         });
         self.is_fetched_from &= self.wire.ends() != Some(ends);
         self.crowded = stalled.is_some() && self.responder.owes_response();

@@ -245,24 +245,24 @@ impl Job for Sender {
         let ends = arrival.ends;
         let (requester, mut queue) = self.split(qp);
         let wire = queue.wire;
-        path::packets(arrival).find_map(|(packet, mut payload)| {
+        path::for_each_burst(arrival, |packet, payload| {
             let ready = qp.kind == Type::Rc && matches!(qp.state(), State::Rts | State::Sqd);
-            if !wire.admit(qp, ready, ends, packet.pkey, 1) {
+            let packets = packet.packet_count();
+            if !wire.admit(qp, ready, ends, packet.pkey, packets) {
                 return None;
             }
             trace::receive(&wire.meter, || (&packet.body).into());
             match &packet.body {
                 Body::Ack(ack) => queue.acknowledge(requester, ack),
                 Body::Response(response) => {
-                    if requester.respond(&mut queue.with(&mut payload), response)
-                        == Err(Deferred::Later)
+                    if requester.respond(&mut queue.with(payload), response) == Err(Deferred::Later)
                     {
-                        return Some(payload.packet_start());
+                        return Some(0);
                     }
                 }
                 Body::Request(_) | Body::Datagram(..) => {}
             }
-            wire.count_received(1, packet.payload_len as u32);
+            wire.count_received(packets, packet.payload_len as u32);
             None
         })
     }

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Joining the packets of a received batch into bursts, which are checked and placed at one go.
+
+use super::{
+    Body,
+    Packet,
+    ICRC_LEN, //
+};
+use crate::{
+    Burst,
+    Mtu,
+    Response, //
+};
+
+impl Packet {
+    /// Returns the size of each payload but the last, and how many there are.
+    #[inline]
+    fn cuts(&self) -> (Mtu, u32) {
+        match &self.body {
+            Body::Request(burst) => (burst.mtu, burst.packet_count()),
+            Body::Response(response) => (response.mtu, response.packet_count()),
+            Body::Datagram(..) | Body::Ack(_) => (Mtu::MAX, 1),
+        }
+    }
+
+    /// Counts the packets that have been joined in this one.
+    #[inline]
+    pub fn packet_count(&self) -> u32 {
+        self.cuts().1
+    }
+
+    /// Returns the bytes of the first `count` packets, which must leave out the last.
+    #[inline]
+    pub fn len_before(&self, count: u32) -> usize {
+        let framing = self.header_len.wrapping_add(ICRC_LEN);
+        (framing.wrapping_mul(count as usize)).wrapping_add(self.cuts().0.span(count) as usize)
+    }
+
+    /// Returns the bytes of all the packets, from the first BTH to the last ICRC.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        let framing = self.header_len.wrapping_add(ICRC_LEN);
+        (framing.wrapping_mul(self.packet_count() as usize))
+            .wrapping_add(self.payload_len)
+            .wrapping_add(self.pad)
+    }
+
+    /// Returns where byte `offset` of the payload is, counted from the first BTH, and how far it
+    /// can be to the next packet's.
+    #[inline]
+    pub fn locate(&self, offset: u32) -> (usize, usize) {
+        let mtu = self.cuts().0;
+        let (before, within) = mtu.divide(offset);
+        let start = self.len_before(before).wrapping_add(self.header_len);
+        let room = mtu.bytes().wrapping_sub(within);
+        (start.wrapping_add(within as usize), room as usize)
+    }
+
+    /// Tells whether any packet could join. Only the last of a burst can ask for something.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        match &self.body {
+            Body::Request(burst) => !(burst.last || burst.ack_request || burst.solicited),
+            Body::Response(response) => !response.last,
+            Body::Datagram(..) | Body::Ack(_) => false,
+        }
+    }
+
+    /// Takes in the packet that lies directly behind, if it goes on with the same message and its
+    /// headers are as long. Tells whether it did.
+    #[inline]
+    #[must_use]
+    pub fn join(&mut self, next: &Self) -> bool {
+        let (mtu, count) = self.cuts();
+        let mtu = match count {
+            1 => Mtu::from_bytes(self.payload_len),
+            _ => Some(mtu),
+        };
+        let Some(mtu) = mtu.filter(|mtu| {
+            self.is_open()
+                && (next.qpn, next.pkey, next.header_len) == (self.qpn, self.pkey, self.header_len)
+                && self.payload_len == mtu.span(count) as usize
+                && (1..=mtu.bytes() as usize).contains(&next.payload_len)
+        }) else {
+            return false;
+        };
+        let Some(length) = mtu.span(count).checked_add(next.payload_len as u32) else {
+            return false;
+        };
+
+        match (&mut self.body, &next.body) {
+            (Body::Request(burst), Body::Request(next))
+                if !next.first
+                    && next.psn == burst.psn.plus(count)
+                    && (next.service, next.operation) == (burst.service, burst.operation) =>
+            {
+                *burst = Burst {
+                    psn: burst.psn,
+                    first: burst.first,
+                    reth: burst.reth,
+                    length,
+                    mtu,
+                    ..*next
+                }
+            }
+            (Body::Response(response), Body::Response(next))
+                if !next.first && next.psn == response.psn.plus(count) =>
+            {
+                *response = Response {
+                    psn: response.psn,
+                    first: response.first,
+                    length,
+                    mtu,
+                    ..*next
+                }
+            }
+            _ => return false,
+        }
+        (self.payload_len, self.pad) = (length as usize, next.pad);
+        true
+    }
+}
