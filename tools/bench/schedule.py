@@ -24,6 +24,8 @@ from results import Result, Results
 INTERLEAVED = (Kind.PERFTEST, Kind.LIMIT, Kind.TCP, Kind.NVME, Kind.BUSY_QPS, Kind.TWO_CPUS,
                Kind.EXTRAS, Kind.ITEMS)
 IDLE_QPS = 10_000
+# How many runs a round has beside those. Making them takes long enough for the host to change.
+IDLE_RUNS = 4
 WAKEUP_QPS = 16
 # For timers that traffic left running to expire, and for freed memory to come back.
 SETTLE_SECONDS = 1
@@ -152,31 +154,31 @@ class Schedule:
                         self.results.runs[job].append(Result({job[0].figures[0]: kib}))
 
     def run_idle_qps(self) -> None:
-        """Time one QP beside idle ones, between runs without them.
-
-        They take too long to make for that to be done in every round.
-        """
+        """Time one QP beside idle ones, between runs without them."""
         if not (jobs := self.jobs(Kind.IDLE_QPS)):
             return
         self.progress(f"Measuring beside {IDLE_QPS} idle QPs")
 
-        def sample(rounds: int) -> list[Result]:
+        def sample(times: int) -> list[Result]:
             return [streams.measure_one_qp(job[0], self.link(job), self.seconds)
-                    for job in jobs * rounds]
+                    for job in jobs * times]
 
-        rounds = self.results.rounds
         with self.attempt(*jobs):
-            alone = sample(rounds - rounds // 2)
-            with ExitStack() as cleanup:
-                holder = idle.Holder(cleanup)
-                # The paths share a link, and a command must not outlast its time limit.
-                for _ in range(IDLE_QPS // 1000):
-                    holder.connect(self.link(jobs[0]), 1000)
-                crowded = sample(rounds)
-            time.sleep(SETTLE_SECONDS)
-            alone += sample(rounds // 2)
-            for job, result, one_qp in zip(jobs * rounds, crowded, alone, strict=True):
-                self.results.runs[job].append(streams.against(result, one_qp))
+            before = sample(IDLE_RUNS // 2)
+            for _ in range(self.results.rounds):
+                with ExitStack() as cleanup:
+                    holder = idle.Holder(cleanup)
+                    # The paths share a link, and a command must not outlast its time limit.
+                    for _ in range(IDLE_QPS // 1000):
+                        holder.connect(self.link(jobs[0]), 1000)
+                    crowded = sample(IDLE_RUNS)
+                time.sleep(SETTLE_SECONDS)
+                after = sample(IDLE_RUNS // 2)
+                for place, job in enumerate(jobs):
+                    self.results.runs[job].append(streams.against(*(
+                        streams.pooled(job[0], runs[place::len(jobs)])
+                        for runs in (crowded, before + after))))
+                before = after
 
     def run_wakeups(self) -> None:
         """Watch all drivers at once, for one long time: short ones would round the rate."""

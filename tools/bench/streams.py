@@ -2,7 +2,7 @@
 """The cases that compare a driver with itself, using bench-stream."""
 
 import math
-from statistics import median
+from statistics import mean, median
 
 from cases import Case, Figure, Kind
 from links import Crossing, Link
@@ -46,6 +46,13 @@ def measure_one_qp(case: Case, link: Link, seconds: float) -> Result:
     return run_loads(case, link, seconds, ONE_QP)[0]
 
 
+def pooled(case: Case, results: list[Result]) -> Result:
+    """Make one result of several runs of one load."""
+    return throughput(case, sum(result.messages for result in results),
+                      mean(result.messages_per_second for result in results),
+                      sum(result.link_bytes for result in results))
+
+
 def against(result: Result, one_qp: Result) -> Result:
     """Add to a result what it is compared with."""
     result.figures[Figure.ONE_QP] = one_qp.figures[Figure.BANDWIDTH]
@@ -73,9 +80,9 @@ def measure_extras(case: Case, link: Link, seconds: float) -> Result:
 def measure(case: Case, link: Link, seconds: float) -> Result:
     """Time both sides of a comparison."""
     if case.kind is Kind.BUSY_QPS:
-        # In two processes, so that the one QP is alone.
-        one_qp = measure_one_qp(case, link, seconds)
-        return against(run_loads(case, link, seconds, BUSY_QPS)[0], one_qp)
+        # The first load decides the number of turns, and those of the busy QPs are long.
+        one_qp, busy = run_loads(case, link, seconds, ONE_QP, BUSY_QPS)
+        return against(busy, one_qp)
     if case.kind is Kind.TWO_CPUS:
         return against(*run_loads(case, link, seconds, TWO_CPUS, ONE_QP))
     return measure_extras(case, link, seconds)
