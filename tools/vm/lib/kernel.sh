@@ -54,7 +54,9 @@ select_kernel() {
 	if kernel_is arm64; then
 		MACHINE=aarch64 KERNEL_IMAGE=arch/arm64/boot/Image GUEST_ROOT=$ARM64_ROOT/files
 		KERNEL_ENV+=(--setenv ARCH arm64)
-		CROSS_ENV=(--ro-bind "$GUEST_ROOT" /rox/arm64 --setenv CROSS_CC /rox/vm/arm64-cc)
+		CROSS_ENV=(--ro-bind "$GUEST_ROOT" /rox/arm64 --setenv CROSS_CC /rox/vm/arm64-cc
+			--setenv PKG_CONFIG_SYSROOT_DIR /rox/arm64
+			--setenv PKG_CONFIG_LIBDIR /rox/arm64/usr/lib/aarch64-linux-gnu/pkgconfig)
 		RDMA_CORE+=-arm64
 	else
 		MACHINE=x86_64 KERNEL_IMAGE=arch/x86/boot/bzImage GUEST_ROOT=$ROOT CROSS_ENV=()
