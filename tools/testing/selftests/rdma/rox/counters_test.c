@@ -163,7 +163,7 @@ TEST_F(pair, totals_outlive_the_qp)
 {
 	struct pair *pair = pair_connect(self->port_a, self->port_b, PAIR_OPTIONS);
 
-	ASSERT_TRUE(streams(&pair->a, IBV_WR_RDMA_WRITE_WITH_IMM, 100, 10));
+	ASSERT_TRUE(takes_turns(&pair->a, IBV_WR_RDMA_WRITE_WITH_IMM, 100, 10));
 	pair_destroy(pair);
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_TX_BYTES, 1000));
 	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_WRITE_IMM_REQUESTS, 100));
@@ -171,7 +171,7 @@ TEST_F(pair, totals_outlive_the_qp)
 
 static void *stream(void *end)
 {
-	return streams(end, IBV_WR_SEND, 300, 3000) ? end : NULL;
+	return takes_turns(end, IBV_WR_SEND, 300, 3000) ? end : NULL;
 }
 
 TEST_F(pair, values_never_decrease)

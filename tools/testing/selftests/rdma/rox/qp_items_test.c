@@ -255,7 +255,7 @@ TEST_F(pair, port_keeps_what_a_bound_qp_has_counted)
 	struct pair *pair = CONNECT(.timeout = 24);
 
 	ASSERT_EQ(0, run(STATISTIC "bind" LINK "lqpn %u", pair->a.qp->qp_num));
-	ASSERT_TRUE(streams(&pair->a, IBV_WR_SEND, 100, 10));
+	ASSERT_TRUE(takes_turns(&pair->a, IBV_WR_SEND, 100, 10));
 	pair_destroy(pair);
 	EXPECT_TRUE(port_has_sent(self->port_a, before, 1000));
 	EXPECT_GE(standard_counter(DEVICE_A, "port_xmit_packets"), packets + 100);

@@ -363,6 +363,14 @@ bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __
 	return cq_is_empty(from) && cq_is_empty(from->peer);
 }
 
+bool takes_turns(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len)
+{
+	while (count--)
+		if (!transfers(from, opcode, 0, len))
+			return false;
+	return true;
+}
+
 unsigned int mixes(struct end *from, const enum ibv_wr_opcode *choices, size_t choice_count,
 		   unsigned int count, __u32 longest, unsigned int seed)
 {

@@ -157,6 +157,11 @@ bool transfers(struct end *from, enum ibv_wr_opcode opcode, size_t offset, __u32
 /* The same for @count messages, with as many in flight as the queues and buffers hold. */
 bool streams(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len);
 /*
+ * The same, one at a time, for exact counts of packets and bytes. Across veth, messages that leave
+ * from different CPUs can change places, and RC then sends them again.
+ */
+bool takes_turns(struct end *from, enum ibv_wr_opcode opcode, unsigned int count, __u32 len);
+/*
  * The same for @count operations of @choices, with lengths up to @longest, in an
  * order that @seed decides. Returns how many succeeded before one did not.
  */
