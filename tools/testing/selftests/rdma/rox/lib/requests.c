@@ -368,7 +368,7 @@ bool takes_turns(struct end *from, enum ibv_wr_opcode opcode, unsigned int count
 	while (count--)
 		if (!transfers(from, opcode, 0, len))
 			return false;
-	return true;
+	return cq_is_empty(from) && cq_is_empty(from->peer);
 }
 
 unsigned int mixes(struct end *from, const enum ibv_wr_opcode *choices, size_t choice_count,
