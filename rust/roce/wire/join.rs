@@ -30,18 +30,22 @@ impl Packet {
         self.cuts().1
     }
 
+    /// Returns the bytes of the headers and ICRCs of `count` packets.
+    #[inline]
+    fn framing(&self, count: u32) -> usize {
+        (self.header_len.wrapping_add(ICRC_LEN)).wrapping_mul(count as usize)
+    }
+
     /// Returns the bytes of the first `count` packets, which must leave out the last.
     #[inline]
     pub fn len_before(&self, count: u32) -> usize {
-        let framing = self.header_len.wrapping_add(ICRC_LEN);
-        (framing.wrapping_mul(count as usize)).wrapping_add(self.cuts().0.span(count) as usize)
+        (self.framing(count)).wrapping_add(self.cuts().0.span(count) as usize)
     }
 
     /// Returns the bytes of all the packets, from the first BTH to the last ICRC.
     #[inline]
     pub fn wire_len(&self) -> usize {
-        let framing = self.header_len.wrapping_add(ICRC_LEN);
-        (framing.wrapping_mul(self.packet_count() as usize))
+        self.framing(self.packet_count())
             .wrapping_add(self.payload_len)
             .wrapping_add(self.pad)
     }
