@@ -68,7 +68,7 @@ impl Drop for Queue {
 ///
 /// # Invariants
 ///
-/// `work` is initialised, calls [`Self::call`], and is disabled before `handler` is dropped.
+/// `work` is initialised, calls `Self::call`, and is disabled before `handler` is dropped.
 #[repr(C)]
 #[pin_data(PinnedDrop)]
 pub struct Work<H: Handler> {
@@ -155,7 +155,7 @@ impl<H: Handler> PinnedDrop for Work<H> {
 ///
 /// # Invariants
 ///
-/// `timer` is initialised, calls [`Self::call`], and is cancelled before `handler` is dropped.
+/// `timer` is initialised, calls `Self::call`, and is cancelled before `handler` is dropped.
 #[repr(C)]
 #[pin_data(PinnedDrop)]
 pub struct Timer<H: Handler> {

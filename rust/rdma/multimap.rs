@@ -78,7 +78,7 @@ struct Node<K, T, const N: usize> {
 ///
 /// # Invariants
 ///
-/// Each bucket is a list of [`Link`]s, which changes only under `writer`. A link and its value stay
+/// Each bucket is a list of `Link`s, which changes only under `writer`. A link and its value stay
 /// valid and unchanged until a grace period after the link is removed.
 #[pin_data]
 pub struct MultiMap<K, T> {

@@ -49,7 +49,7 @@ struct Node<T> {
 ///
 /// # Invariants
 ///
-/// `nodes` is initialised. Each of its entries is a reservation, or a [`Node<T>`] that is freed no
+/// `nodes` is initialised. Each of its entries is a reservation, or a `Node<T>` that is freed no
 /// sooner than a grace period after it is erased, and whose value lives while it has holders.
 #[pin_data(PinnedDrop)]
 pub struct Table<T> {

@@ -88,7 +88,7 @@ pub trait Follow: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `raw` is started, calls [`Self::call`], and is stopped before `handler` is dropped.
+/// `raw` is started, calls `Self::call`, and is stopped before `handler` is dropped.
 #[repr(C)]
 #[pin_data(PinnedDrop)]
 pub struct Follower<H: Follow> {

@@ -31,7 +31,7 @@ pub use self::{
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
 
-/// The most bytes of transport headers that [`parse`] reads and [`Headers`] holds.
+/// The most bytes of transport headers that [`parse()`] reads and [`Headers`] holds.
 pub const MAX_HEADER: usize = 40;
 
 /// The bytes of the ICRC.

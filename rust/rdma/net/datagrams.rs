@@ -70,6 +70,8 @@ impl Datagrams {
     }
 
     /// Returns where the payloads lie: all that arrived, or what was put into a [`Backlog`].
+    ///
+    /// [`Backlog`]: super::Backlog
     #[inline]
     pub fn bytes(&self) -> Range<usize> {
         self.bytes.clone()

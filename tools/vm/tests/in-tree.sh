@@ -88,20 +88,11 @@ runs() {
 		"$VM/run" --kernel "$1" --share "$work" -- "$work/selftests/run_kselftest.sh" "${options[@]}"
 }
 
-rustdoc() {
-	local dir
-	dir=$(kernel_out rustdoc)
-	rm -rf "$dir"
-	module_make "$dir" RUSTC_OR_CLIPPY="$VM/tests/rustc-and-rustdoc" modules
-	ls "$dir"/build/{rust/roce/roce,rust/rdma/rdma,drivers/infiniband/sw/rox/rox}/index.html
-}
-
 cd "$TOP"
 need kernel rdma-core
 work=$(mktemp -d -p /tmp)
 trap 'rm -rf "$work"' EXIT
 
-check rustdoc rustdoc
 check "gcc, as a module" builds gcc-module m gcc
 check "gcc, built in" builds gcc-built-in y gcc
 check "clang, as a module" builds clang-module m clang

@@ -34,6 +34,13 @@ clippy_module() {
 	module_make "$(kernel_out clippy)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
 }
 
+rustdoc() {
+	local dir
+	dir=$(kernel_out rustdoc)
+	module_make "$dir" RUSTC_OR_CLIPPY="$VM/tests/rustc-and-rustdoc" modules
+	ls "$dir"/build/{rust/roce/roce,rust/rdma/rdma,drivers/infiniband/sw/rox/rox}/index.html
+}
+
 checkpatch() {
 	# In a repository, checkpatch takes it for the kernel's, and its patches for sources.
 	# shellcheck disable=SC2016 # The root's shell expands this.
@@ -95,6 +102,7 @@ need kernel rdma-core
 
 check rustfmt rust_format
 check "clippy: module" clippy_module
+check rustdoc rustdoc
 check "clippy: simulator" "$VM/enter" env -C tools/sim \
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 check "clippy: rox command" in_command -- \
