@@ -60,6 +60,10 @@ checkpatch_user_c() {
 		checkpatch --file --ignore USE_NEGATIVE_ERRNO,CAMELCASE
 }
 
+checkpatch_selftest_scripts() {
+	files -path "./$SELFTESTS/*" \( -name '*.sh' -o -name '*.py' \) | checkpatch --file
+}
+
 # Only a person can sign off, and a tarball has no commits in which to find a Fixes tag's.
 checkpatch_patches() {
 	files -path './tools/patches/linux/*.patch' | checkpatch --no-signoff --ignore UNKNOWN_COMMIT_ID
@@ -109,6 +113,7 @@ check "clippy: rox command" in_command -- \
 	cargo clippy --locked --release --all-targets -- -D warnings
 check "checkpatch: kernel C" checkpatch_kernel_c
 check "checkpatch: user-space C" checkpatch_user_c
+check "checkpatch: selftest scripts" checkpatch_selftest_scripts
 check "checkpatch: kernel patches" checkpatch_patches
 check shellcheck shell
 check ruff python_style

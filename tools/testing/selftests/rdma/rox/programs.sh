@@ -47,11 +47,11 @@ use_family() {
 	done
 }
 
-# prepare DRIVER_A DRIVER_B
+# prepare DRIVER_A [DRIVER_B]
 prepare() {
-	DRIVER=([a]=$1 [b]=$2)
+	DRIVER=([a]=$1 [b]=${2:-$1})
 	bed_create && use_family 4 && return
-	ktap_exit_fail_msg "cannot make the $1 and $2 devices"
+	ktap_exit_fail_msg "cannot make the $1 and ${DRIVER[b]} devices"
 }
 
 # run_cases LABEL CASE...

@@ -27,11 +27,12 @@ statistic_matches_sysfs() {
 }
 
 ktap_print_header
-prepare rox rox
+prepare rox
 ktap_set_plan $((${#CASES[@]} + ${#IPV6_CASES[@]} + 4))
 
 check "ibv_devinfo -v" says PORT_ACTIVE 'link_layer:\s+Ethernet' 'hca_core_clock:\s+1000000kHZ' \
-	'timestamp_mask:\s+0xffffffffffffffff' "::ffff:${ADDR[a]}, RoCE v2" -- ibv_devinfo -v -d kst_a
+	'timestamp_mask:\s+0xffffffffffffffff' "::ffff:${ADDR[a]}, RoCE v2" \
+	-- ibv_devinfo -v -d kst_a
 check "rdma link" says 'state ACTIVE.* netdev veth_a' -- on a rdma link show kst_a/1
 
 run_cases IPv4 "${CASES[@]}"
