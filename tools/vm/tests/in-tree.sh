@@ -9,17 +9,25 @@ source "$(dirname "$(realpath "$0")")/../lib/common.sh"
 source "$VM/tests/ktap.sh"
 
 OURS='rox|rust/rdma|rust/roce'
+DIAGNOSTIC='\b(warning|error|critical)(\[\w+\])?:'
 
 # quiet COMMAND...: it succeeds, and warns of nothing of ours.
 quiet() {
 	local output
 	output=$("$@" 2>&1) || { tail -n 40 <<<"$output" && return 1; }
 	# All paths begin with /rox.
-	! grep -iE -A 2 'warning|error' <<<"${output//\/rox\/linux/}" | grep -E -B 2 -A 2 "$OURS"
+	! grep -iE -A 2 "$DIAGNOSTIC" <<<"${output//\/rox\/linux/}" | grep -E -B 2 -A 2 "$OURS"
 }
+
+# What is up to date would not warn again.
+forget_driver() (
+	lock -x "$KERNEL"
+	rm -rf "$KERNEL"/{stamp,build/drivers/infiniband/sw/rox,build/rust/{rdma,roce}}
+)
 
 builds() {
 	select_kernel "$1"
+	forget_driver
 	quiet "$VM/build" --kernel "$1" kernel
 	grep -x "CONFIG_RDMA_ROX=$2" "$KERNEL/build/.config"
 	grep -x "CONFIG_CC_IS_${3^^}=y" "$KERNEL/build/.config"
@@ -62,6 +70,7 @@ every_file_has_its_maintainer() {
 }
 
 manual() {
+	rm -rf "$KERNEL/build/Documentation/output"
 	quiet kernel_make SPHINXDIRS=infiniband htmldocs
 	ls "$KERNEL/build/Documentation/output/infiniband/rox/architecture.html"
 }
