@@ -4,7 +4,6 @@
 
 use crate::abi;
 use core::ops::RangeInclusive;
-use kernel::prelude::*;
 use rdma::time::{
     self,
     Slew,
@@ -143,7 +142,7 @@ impl CoreClock {
 }
 
 #[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
-#[kunit_tests(rox_clock)]
+#[kernel::macros::kunit_tests(rox_clock)]
 mod tests {
     use super::*;
 
