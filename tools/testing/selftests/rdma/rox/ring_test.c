@@ -196,10 +196,12 @@ static int map_errno(struct port *port, __u64 offset, size_t len, int flags)
 
 TEST_F(pair, mappings_are_exact_and_shared)
 {
-	struct roxdv_qp_attr qp = qp_rings(self->a);
-	struct roxdv_cq_attr cq = cq_ring(self->a);
 	size_t page = getpagesize();
+	struct pair *pair = CONNECT(.size = 4096, .depth = page / 64);
+	struct roxdv_qp_attr qp = qp_rings(&pair->a);
+	struct roxdv_cq_attr cq = cq_ring(&pair->a);
 
+	ASSERT_GT(qp.mmap_length, page);
 	EXPECT_EQ(0, map_errno(self->port_a, qp.mmap_offset, qp.mmap_length, MAP_SHARED));
 	EXPECT_EQ(EINVAL, map_errno(self->port_a, qp.mmap_offset, qp.mmap_length, MAP_PRIVATE));
 	EXPECT_EQ(EINVAL, map_errno(self->port_a, qp.mmap_offset, page, MAP_SHARED));
@@ -207,8 +209,8 @@ TEST_F(pair, mappings_are_exact_and_shared)
 	EXPECT_EQ(EINVAL,
 		  map_errno(self->port_a, cq.mmap_offset, cq.mmap_length + page, MAP_SHARED));
 
-	ASSERT_EQ(0, ibv_destroy_qp(self->a->qp));
-	self->a->qp = NULL;
+	ASSERT_EQ(0, ibv_destroy_qp(pair->a.qp));
+	pair->a.qp = NULL;
 	EXPECT_EQ(EINVAL, map_errno(self->port_a, qp.mmap_offset, qp.mmap_length, MAP_SHARED));
 }
 
