@@ -38,6 +38,11 @@ expect() {
 	return 1
 }
 
+# sphinx DIR: the pages in DIR build without a warning.
+sphinx() {
+	"$VM/enter" sphinx-build -q -W --keep-going -C -D highlight_language=none "$1" /rox/manual
+}
+
 # copy_checkout DIR: copies the files as they are now, without what has been built there.
 copy_checkout() {
 	mkdir -p "$1"

@@ -84,11 +84,6 @@ python_types() {
 			--check-untyped-defs --ignore-missing-imports
 }
 
-manual() {
-	"$VM/enter" sphinx-build -q -W --keep-going -C -D highlight_language=none \
-		Documentation /rox/manual
-}
-
 licences() {
 	local file status=0
 	while read -r file; do
@@ -118,6 +113,6 @@ check "checkpatch: kernel patches" checkpatch_patches
 check shellcheck shell
 check ruff python_style
 check mypy python_types
-check sphinx manual
+check sphinx sphinx Documentation
 check "SPDX lines" licences
 finish

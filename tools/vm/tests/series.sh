@@ -53,11 +53,6 @@ same_as_checkout() {
 	cmp {include/uapi,"$out/rdma-core.tree/kernel-headers"}/rdma/rox-abi.h
 }
 
-manual_stands_alone() {
-	"$VM/enter" sphinx-build -q -W --keep-going -C -D highlight_language=none \
-		"$work/out dir/linux.tree/Documentation/infiniband/rox" "$work/manual"
-}
-
 credits() {
 	local project
 	for project in linux rdma-core; do
@@ -106,7 +101,8 @@ in_copy -c user.name=x -c user.email=x commit -q --allow-empty --author "$AUTHOR
 
 check "git am takes both series" written
 check "they hold the checkout's files" same_as_checkout
-check "the kernel's pages link to none that is left out" manual_stands_alone
+check "the kernel's pages link to none that is left out" \
+	sphinx "$work/out dir/linux.tree/Documentation/infiniband/rox"
 check "they credit the last author and the model, and nobody else" credits
 check "each mail is short enough" expect 0 '' find "$work/out dir"/{linux,rdma-core} -size +${LONGEST_MAIL}c
 check "nobody signs off for another" expect 2 "*only you can sign off*" series O="$work/x" SIGNOFF=1
