@@ -68,6 +68,8 @@ pub trait SendQueue {
     fn now(&mut self) -> u64;
 
     /// Tells what this host has done with the packets in flight. Asked only when an answer is late.
+    ///
+    /// [`Egress::Congested`] is told once for each refusal.
     fn egress(&mut self) -> Egress;
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Losses {
     answered: bool,
     /// How long after that beginning the next probe is due.
     probe_after_ns: Option<u64>,
+    /// A probe of this wait has found that the oldest packet has left this host.
+    pub(super) has_left: bool,
 }
 
 impl Losses {
@@ -43,6 +45,7 @@ impl Losses {
             waiting_since: None,
             answered: false,
             probe_after_ns: None,
+            has_left: false,
         }
     }
 
@@ -86,6 +89,7 @@ impl Losses {
 
     #[inline]
     pub(super) fn begin_wait(&mut self, now: u64) {
+        self.has_left = false;
         self.waiting_since = self.are_recent().then_some(now);
         let round_trips = |it: u64| it.saturating_mul(PROBE_ROUND_TRIPS);
         self.probe_after_ns =

@@ -123,14 +123,15 @@ impl Requester {
                 return self.probe(queue, now, deadline);
             }
             // A packet that has not left this host says nothing about the peer, and uses no retry.
-            match queue.egress() {
-                Egress::Queued => {}
-                Egress::Congested => {
+            // Once it has left, what this host still holds or refuses is only a probe.
+            match (queue.egress(), self.losses.has_left) {
+                (Egress::Queued, false) => {}
+                (Egress::Congested, false) => {
                     self.probing = true;
                     self.go_back(Timer::Stopped);
                     return Wake::Now;
                 }
-                Egress::Gone => {
+                _ => {
                     self.retry(queue, Event::AckTimeout);
                     return Wake::Now;
                 }
@@ -147,7 +148,10 @@ impl Requester {
     fn probe(&mut self, queue: &mut impl SendQueue, now: u64, deadline: u64) -> Wake {
         if self.losses.probe_time().is_some_and(|due| due <= now) {
             self.losses.back_off(now);
-            if queue.egress() == Egress::Gone {
+            let egress = queue.egress();
+            self.losses.has_left |= egress == Egress::Gone;
+            // A refusal is told only once. Unless that draws a packet, the time-out would miss it.
+            if egress != Egress::Queued {
                 queue.count(Event::Probe, 1);
                 self.probing = true;
                 self.go_back(self.timer);

@@ -250,7 +250,7 @@ impl Wire {
         charge.is_some_and(|charge| charge.bytes() > BACKLOG_BYTES)
     }
 
-    /// Returns what has become of the requests sent since the last time-out.
+    /// Returns what has become of the requests in flight, and forgets that any were refused.
     pub(crate) fn egress(&self) -> Egress {
         match self.peer().map(|peer| peer.flow(Traffic::Requests)) {
             Some(flow) if flow.is_backlogged() => Egress::Queued,

@@ -80,6 +80,36 @@ fn probes_back_off_and_do_not_move_the_time_out() {
 }
 
 #[test]
+fn packets_that_this_host_refused_are_probed_for() {
+    let mut qp = after_a_loss();
+    qp.queue.egress = Egress::Congested;
+    for _ in 0..40 {
+        assert_eq!(qp.expire(), [(4, 1, true)]);
+    }
+    assert_eq!(qp.count(Event::AckTimeout), 0);
+}
+
+#[test]
+fn a_probe_that_stays_in_this_host_does_not_excuse_the_peer() {
+    for egress in [Egress::Queued, Egress::Congested] {
+        let mut qp = after_a_loss();
+        for _ in 0..4 {
+            qp.expire();
+        }
+        qp.queue.egress = egress;
+        qp.expire();
+        assert_eq!(qp.count(Event::AckTimeout), 1);
+
+        // The next wait starts afresh.
+        for _ in 0..20 {
+            let _ = qp.timer_after(TIMEOUT);
+            qp.send();
+        }
+        assert_eq!(qp.count(Event::AckTimeout), 1);
+    }
+}
+
+#[test]
 fn packets_that_wait_in_this_host_are_not_probed_for() {
     let mut qp = after_a_loss();
     qp.queue.egress = Egress::Queued;

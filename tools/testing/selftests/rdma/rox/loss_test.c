@@ -233,6 +233,31 @@ TEST_F(pair, short_busy_queue_uses_up_no_retries)
 	EXPECT_GT(counted(self->port_a, ROX_COUNTER_TX_DROP_STACK), 0);
 }
 
+/* After a loss, a QP also probes between its time-outs. */
+TEST_F(pair, busy_queue_uses_up_no_retries_after_a_loss)
+{
+	struct pair *pair = CONNECT(.timeout = 14), *other = CONNECT(.timeout = 22);
+
+	set_qdiscs("pfifo", "pfifo");
+	/* An RC QP asks again for a packet that its peer was not ready for. */
+	ASSERT_EQ(0, set_state(&pair->b, IBV_QPS_RESET));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
+	ASSERT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR)));
+	end_advance(&pair->b, IBV_QPS_RTS);
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	for (int i = 0; i < 20; i++)
+		ASSERT_TRUE(transfers(&pair->a, IBV_WR_RDMA_WRITE, 0, 8));
+
+	/* One packet fills this queue for 30 time-outs. */
+	set_qdisc(&host_a, "netem delay 2s limit 1");
+	ASSERT_EQ(0, post(&other->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
+	ASSERT_TRUE(qp_counts(&other->a, ROX_COUNTER_TX_PKTS, 1));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 2, 0, 8));
+	ASSERT_TRUE(succeeds(&other->a, 1));
+	set_qdisc(&host_a, "pfifo");
+	EXPECT_TRUE(succeeds(&pair->a, 2));
+}
+
 TEST_F(pair, full_qdisc_is_a_counted_drop)
 {
 	struct pair *pair = CONNECT(.timeout = 18);
