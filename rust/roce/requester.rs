@@ -11,7 +11,8 @@
 //! 3. Call [`Requester::poll_timer`], and arrange the run that it asks for.
 //! 4. If [`Requester::is_failed`], move the QP to ERR or SQE and then call [`Requester::flush`].
 //!
-//! Only `flush` completes a request in error, so whoever polls one finds the QP in that state.
+//! Only `flush` completes a request in error, or [`Requester::complete_cause`] just before it, so
+//! whoever polls one finds the QP in that state.
 
 mod answers;
 mod losses;
@@ -451,6 +452,14 @@ impl Requester {
     #[inline]
     pub fn is_failed(&self) -> bool {
         matches!(self.state, State::Failed(_))
+    }
+
+    /// Completes the request that has caused a failure, if one has, and no other.
+    #[cold]
+    pub fn complete_cause(&mut self, queue: &mut impl SendQueue) {
+        if matches!(self.state, State::Failed(status) if status != Status::Flushed) {
+            let _ = self.flush(queue, 1);
+        }
     }
 
     /// Completes up to `limit` requests of a failed requester, and tells whether more may remain.

@@ -10,7 +10,8 @@
 //! 4. Send what [`Responder::take_ack`] returns.
 //!
 //! A responder that has failed still answers, up to its NAK. Only `flush` completes a receive in
-//! error, so whoever polls one finds the QP in ERR.
+//! error, or [`Responder::complete_cause`] just before it, so whoever polls one finds the QP in
+//! ERR.
 
 mod execute;
 mod reply;
@@ -479,6 +480,14 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     #[inline]
     pub fn is_failed(&self) -> bool {
         matches!(self.state, State::Failed(_))
+    }
+
+    /// Completes the receive that a failing request used, if it used one, and no other.
+    #[cold]
+    pub fn complete_cause(&mut self, queue: &mut impl ReceiveQueue) {
+        if matches!(self.state, State::Failed(status) if status != Status::Flushed) {
+            let _ = self.flush(queue, 1);
+        }
     }
 
     /// Completes up to `limit` receives of a failed responder, and tells whether more may remain.

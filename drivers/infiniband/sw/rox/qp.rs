@@ -79,11 +79,16 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
+            Acquire,
             Atomic,
             Full,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
-        barrier::smp_mb,
+        barrier::{
+            smp_mb,
+            Read, //
+        },
         Arc,
         SpinLock, //
     },
@@ -155,6 +160,8 @@ pub(crate) struct Qp {
     rq: Posted<RecvHeader>,
     /// A [`State`]. Changing it takes both halves, or either one to record its failure.
     state: Atomic<u32>,
+    /// How many runners are moving it to ERR, and have yet to report the cause.
+    failing: Atomic<u32>,
     /// For those who find a half busy, and so cannot ask it.
     #[pin]
     senders: SpinLock<Senders>,
@@ -212,18 +219,35 @@ impl Qp {
 
     /// Moves the QP to ERR on behalf of a half's runner, and has both halves flushed.
     fn fail(&self, event: Option<Event>) {
-        if self.state() != State::Error && self.set_state(State::Error) != State::Error as u32 {
-            if let Some(event) = event {
-                self.events.raise(event);
-            }
-            self.defer();
+        self.fail_with(event, || {});
+    }
+
+    /// Likewise, and lets `complete_cause` publish a completion before anything is flushed.
+    fn fail_with(&self, event: Option<Event>, complete_cause: impl FnOnce()) {
+        if self.state() == State::Error {
+            return;
         }
+        self.failing.fetch_add(1, Full);
+        let is_first = self.set_state(State::Error) != State::Error as u32;
+        if let Some(event) = event.filter(|_| is_first) {
+            self.events.raise(event);
+        }
+        complete_cause();
+        self.failing.fetch_sub(1, Release);
+        self.defer();
+    }
+
+    /// Returns whether a runner that has seen a failure may flush. If not, another run will come.
+    fn may_flush(&self) -> bool {
+        // Pairs with `fail_with`: whoever has seen ERR also sees the count.
+        smp_mb(Read);
+        self.failing.load(Acquire) == 0
     }
 
     /// Records that the requester has failed. An unreliable QP goes on receiving.
-    fn fail_sending(&self) {
+    fn fail_sending(&self, complete_cause: impl FnOnce()) {
         if self.kind == Type::Rc {
-            return self.fail(None);
+            return self.fail_with(None, complete_cause);
         }
         let state = self.state();
         if matches!(state, State::Rts | State::Sqd) {

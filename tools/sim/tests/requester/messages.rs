@@ -254,6 +254,17 @@ fn a_backlog_postpones_the_time_out() {
 }
 
 #[test]
+fn the_cause_of_a_failure_can_be_completed_alone() {
+    let mut qp = Qp::waiting(CONFIG, &[1, 1, 1]);
+    qp.answer(Syndrome::Nak(Nak::RemoteAccess), 1);
+    for _ in 0..2 {
+        qp.requester.complete_cause(&mut qp.queue);
+        assert_eq!(qp.queue.completed, [Success, RemoteAccess]);
+    }
+    assert_eq!(qp.statuses(), [Success, RemoteAccess, Flushed]);
+}
+
+#[test]
 fn congestion_uses_no_retry_and_resends_one_packet() {
     let mut qp = Qp::waiting(CONFIG, &[3, 1]);
     qp.queue.egress = Egress::Congested;

@@ -171,6 +171,10 @@ impl Qp {
         let later = [write(u32::MAX, 1), write(packet, 1), write(99, 1)];
         assert_eq!(self.answer_to(&later), Some((Syndrome::Nak(nak), packet)));
         self.responder.fail();
+        for _ in 0..2 {
+            self.responder.complete_cause(&mut self.queue);
+            assert_eq!(self.queue.statuses(), Vec::from_iter(report));
+        }
         assert_eq!(self.statuses(), [report.unwrap_or(Flushed), Flushed]);
         let denied = u64::from(nak == Nak::RemoteAccess);
         assert_eq!(self.count(Event::AccessDenied), denied);

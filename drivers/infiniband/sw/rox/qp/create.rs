@@ -205,6 +205,7 @@ pub(super) fn create(
             sq,
             rq,
             state: Atomic::new(State::Reset as u32),
+            failing: Atomic::new(0),
             senders <- new_spinlock!(Senders::Nobody),
             port_number: Atomic::new(port.number.into()),
             counters,

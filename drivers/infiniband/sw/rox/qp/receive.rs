@@ -280,7 +280,9 @@ impl Receiver {
         };
 
         if self.responder.is_failed() {
-            qp.fail(outcome.event.map(event));
+            let (responder, mut queue) = self.split(qp, ());
+            let cause = outcome.event.map(event);
+            qp.fail_with(cause, || responder.complete_cause(&mut queue));
         }
         let halt = |sent, fault| Err(Halt { sent, fault });
         let result = match outcome.stalled {
@@ -387,7 +389,7 @@ impl Job for Receiver {
             self.responder.fail();
         }
         let unanswered = !self.is_fetched_from && self.answer(qp, bh, budget);
-        (failed && self.flush(qp, budget)) || unanswered
+        (failed && qp.may_flush() && self.flush(qp, budget)) || unanswered
     }
 
     #[inline]

@@ -275,8 +275,9 @@ impl Job for Sender {
             _ => unfinished = self.transmit(qp, bh, budget),
         }
         if self.requester.is_failed() {
-            qp.fail_sending();
-            unfinished = self.flush(qp, budget.take_steps());
+            let (requester, mut queue) = self.split(qp);
+            qp.fail_sending(|| requester.complete_cause(&mut queue));
+            unfinished = qp.may_flush() && self.flush(qp, budget.take_steps());
         } else if self.notify_drained && self.requester.is_drained() {
             self.notify_drained = false;
             qp.events.raise(Event::Drained);

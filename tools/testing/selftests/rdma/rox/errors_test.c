@@ -192,6 +192,32 @@ TEST_F(pair, error_state_flushes_in_order)
 	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RESP_CQE_FLUSH_ERROR, 8));
 }
 
+/* Another CPU may flush one queue of a QP while this one is failing the other. */
+TEST_F(pair, cause_completes_before_any_flush)
+{
+	struct pair *pair = CONNECT(SMALL);
+
+	for (int round = 0; round < 500; round++) {
+		struct end *a = &pair->a, *b = &pair->b, *watched = round % 2 ? a : b;
+
+		/* Either stays outstanding, since the other is not posted. */
+		ASSERT_EQ(0, watched == a ? post_recv(a, 2, 0, 8) : post(b, IBV_WR_SEND, 2, 0, 8));
+		ASSERT_EQ(0, post_recv(b, 1, 0, 8));
+		ASSERT_EQ(0, post(a, IBV_WR_SEND, 1, 0, 9));
+
+		ASSERT_TRUE(completes(b, 1, IBV_WC_LOC_LEN_ERR));
+		ASSERT_EQ(IBV_QPS_ERR, state_of(b));
+		ASSERT_TRUE(completes(a, 1, IBV_WC_REM_INV_REQ_ERR));
+		ASSERT_EQ(IBV_QPS_ERR, state_of(a));
+		ASSERT_TRUE(completes(watched, 2, IBV_WC_WR_FLUSH_ERR));
+
+		ASSERT_EQ(0, set_state(a, IBV_QPS_RESET));
+		ASSERT_EQ(0, set_state(b, IBV_QPS_RESET));
+		end_advance(a, IBV_QPS_RTS);
+		end_advance(b, IBV_QPS_RTS);
+	}
+}
+
 TEST_F(pair, other_qps_lose_nothing)
 {
 	const int count = 32;
