@@ -210,11 +210,7 @@ TEST_F(pair, cause_completes_before_any_flush)
 		ASSERT_TRUE(completes(a, 1, IBV_WC_REM_INV_REQ_ERR));
 		ASSERT_EQ(IBV_QPS_ERR, state_of(a));
 		ASSERT_TRUE(completes(watched, 2, IBV_WC_WR_FLUSH_ERR));
-
-		ASSERT_EQ(0, set_state(a, IBV_QPS_RESET));
-		ASSERT_EQ(0, set_state(b, IBV_QPS_RESET));
-		end_advance(a, IBV_QPS_RTS);
-		end_advance(b, IBV_QPS_RTS);
+		ends_reconnect(a, b);
 	}
 }
 

@@ -236,25 +236,20 @@ TEST_F(pair, short_busy_queue_uses_up_no_retries)
 /* After a loss, a QP also probes between its time-outs. */
 TEST_F(pair, busy_queue_uses_up_no_retries_after_a_loss)
 {
-	struct pair *pair = CONNECT(.timeout = 14), *other = CONNECT(.timeout = 22);
+	struct pair *pair = CONNECT(.timeout = 15), *other = CONNECT(.timeout = 22);
 
-	set_qdiscs("pfifo", "pfifo");
-	/* An RC QP asks again for a packet that its peer was not ready for. */
-	ASSERT_EQ(0, set_state(&pair->b, IBV_QPS_RESET));
-	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
-	ASSERT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR)));
-	end_advance(&pair->b, IBV_QPS_RTS);
-	ASSERT_TRUE(succeeds(&pair->a, 1));
-	for (int i = 0; i < 20; i++)
+	set_qdiscs("netem loss 5%", "pfifo");
+	for (int i = 0; !counted(self->port_a, ROX_COUNTER_TX_RETRANSMITTED_PKTS); i++) {
+		ASSERT_LT(i, 2000);
 		ASSERT_TRUE(transfers(&pair->a, IBV_WR_RDMA_WRITE, 0, 8));
+	}
 
-	/* One packet fills this queue for 30 time-outs. */
-	set_qdisc(&host_a, "netem delay 2s limit 1");
+	/* One packet fills this queue for 22 time-outs. */
+	set_qdisc(&host_a, "netem delay 3s limit 1");
 	ASSERT_EQ(0, post(&other->a, IBV_WR_RDMA_WRITE, 1, 0, 8));
 	ASSERT_TRUE(qp_counts(&other->a, ROX_COUNTER_TX_PKTS, 1));
 	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 2, 0, 8));
-	ASSERT_TRUE(succeeds(&other->a, 1));
-	set_qdisc(&host_a, "pfifo");
+	EXPECT_TRUE(succeeds(&other->a, 1));
 	EXPECT_TRUE(succeeds(&pair->a, 2));
 }
 
