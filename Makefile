@@ -41,10 +41,10 @@ command_install:
 demo:
 	@tools/vm/run -- tools/examples/demo.sh
 
-# A run in which a case failed still has figures to plot.
+# BENCH_ARGS decides how long it takes. A run in which a case failed still has figures to plot.
 bench:
 	@mkdir -p bench-results && rm -f bench-results/bench.json bench-results/bench.svg
-	@tools/vm/run --share bench-results -- \
+	@tools/vm/run --timeout 0 --share bench-results -- \
 		tools/bench/run --json bench-results/bench.json $(BENCH_ARGS); status=$$?; \
 	if [ -s bench-results/bench.json ]; then \
 		tools/vm/enter tools/bench/plot bench-results/bench.json bench-results/bench.svg && \
