@@ -232,8 +232,10 @@ run_fi_pingpong() {
 	dgram) size=512 domain=@dev-dgram ;;
 	rdm) provider='verbs;ofi_rxm' ;;
 	esac
+	# libfabric's default monitor rewrites munmap() in place. Under QEMU a CPU can then run
+	# half of the old code and half of the new.
 	moves $((10 * size)) $((10 * size)) \
-		pair tcp_listens env FI_VERBS_GID_IDX=@gid "${@:2}" \
+		pair tcp_listens env FI_VERBS_GID_IDX=@gid FI_MR_CACHE_MONITOR=disabled "${@:2}" \
 		fi_pingpong -c -p "$provider" -e "$1" -d $domain -I 10 -S $size -- \
 		-B $PORT -- -P $PORT "${IP[b]}"
 }
