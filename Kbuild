@@ -43,7 +43,8 @@ ifeq ($(call lacks,read_counters_ex,rdma/ib_verbs.h),y)
 RUSTFLAGS_$(rdma) += --cfg NO_READ_COUNTERS_EX
 endif
 ifeq ($(call lacks,udp_encap_allow_gso,linux/udp.h),y)
-CFLAGS_$(helpers) += -DNO_UDP_ENCAP_ALLOW_GSO
+# Not for the helpers alone, since bindgen reads them too.
+ccflags-y += -DNO_UDP_ENCAP_ALLOW_GSO
 endif
 
 endif
