@@ -30,9 +30,16 @@ rust_format() {
 	files -name '*.rs' | on_files rustfmt --check --color never
 }
 
+# clippy_module OUTPUT_NAME
 clippy_module() {
-	module_make "$(kernel_out clippy)" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
+	module_make "$(kernel_out "$1")" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror modules
 }
+
+# Upstream's headers under the patched build make a module unfit to load, but need no other kernel.
+clippy_module_unpatched() (
+	KERNEL_ENV+=(--ro-bind "$LINUX/pristine/tree" /rox/linux/src)
+	clippy_module clippy-unpatched
+)
 
 rustdoc() {
 	local dir
@@ -100,7 +107,8 @@ cd "$TOP"
 need kernel rdma-core
 
 check rustfmt rust_format
-check "clippy: module" clippy_module
+check "clippy: module" clippy_module clippy
+check "clippy: module, without our kernel patches" clippy_module_unpatched
 check rustdoc rustdoc
 check "clippy: simulator" "$VM/enter" env -C tools/sim \
 	cargo clippy --locked --workspace --all-targets -- -D warnings
