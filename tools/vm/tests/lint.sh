@@ -48,6 +48,14 @@ rustdoc() {
 	ls "$dir"/build/{rust/roce/roce,rust/rdma/rdma,drivers/infiniband/sw/rox/rox}/index.html
 }
 
+# rdma-core is also built with clang and for i386, where a long long may be misaligned.
+provider_32_bits() (
+	lock -s "$RDMA_CORE"
+	in_rdma_core sh -c 'cd /tmp && clang -m32 -O2 -Wall -Werror -Wno-gnu-variable-sized-type-not-at-end \
+		-I/rox/rdma-core/build/include -idirafter /usr/include/x86_64-linux-gnu \
+		-c /rox/rdma-core/src/providers/rox/*.c'
+)
+
 checkpatch() {
 	# In a repository, checkpatch takes it for the kernel's, and its patches for sources.
 	# shellcheck disable=SC2016 # The root's shell expands this.
@@ -114,6 +122,7 @@ check "clippy: simulator" "$VM/enter" env -C tools/sim \
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 check "clippy: rox command" in_command -- \
 	cargo clippy --locked --release --all-targets -- -D warnings
+check "clang: provider, for 32 bits" provider_32_bits
 check "checkpatch: kernel C" checkpatch_kernel_c
 check "checkpatch: user-space C" checkpatch_user_c
 check "checkpatch: selftest scripts" checkpatch_selftest_scripts

@@ -154,12 +154,12 @@ int rox_inc_err_comp_cntr(struct ibv_comp_cntr *ibcntr, uint64_t amount)
 static int read_value(struct rox_comp_cntr *cntr, bool errors, uint64_t *value)
 {
 	const struct rox_comp_cntr_values *values = cntr->values;
+	const __u64 *word = errors ? &values->errors : &values->completions;
 
 	if (rox_load_acquire(&values->flags) & ROX_COMP_CNTR_GONE)
 		return EIO;
 
-	*value = __atomic_load_n(errors ? &values->errors : &values->completions,
-				 __ATOMIC_ACQUIRE);
+	*value = atomic_load_explicit((atomic_ullong *)word, memory_order_acquire);
 	return 0;
 }
 #else
