@@ -66,7 +66,7 @@ impl Notifier {
     }
 
     fn arm(&self, flags: bindings::ib_cq_notify_flags) {
-        if flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED {
+        if flags.0 & bindings::IB_CQ_SOLICITED_MASK.0 == bindings::IB_CQ_SOLICITED.0 {
             // This must not narrow an earlier request for any completion.
             let _ = self.armed.cmpxchg(DISARMED, ARMED_FOR_SOLICITED, Relaxed);
         } else {
@@ -386,5 +386,5 @@ unsafe extern "C" fn request_notification<T: Driver>(
     // SAFETY: The caller keeps the CQ live.
     let cq = unsafe { Raw::<T>::data(cq) };
     cq.notifier.arm(flags);
-    (flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0 && !cq.driver.is_empty()).into()
+    (flags.0 & bindings::IB_CQ_REPORT_MISSED_EVENTS.0 != 0 && !cq.driver.is_empty()).into()
 }

@@ -176,14 +176,14 @@ unsafe extern "C" fn modify<T: Driver>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+    if mask.0 & !(bindings::IB_SRQ_MAX_WR.0 | bindings::IB_SRQ_LIMIT.0) != 0 {
         return EINVAL.to_errno();
     }
     // SAFETY: `attr` is valid, and the caller has set the fields that the mask names.
     let (max_wrs, limit) = unsafe {
         (
-            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
-            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+            (mask.0 & bindings::IB_SRQ_MAX_WR.0 != 0).then(|| (*attr).max_wr),
+            (mask.0 & bindings::IB_SRQ_LIMIT.0 != 0).then(|| (*attr).srq_limit),
         )
     };
     // SAFETY: The caller keeps the SRQ live, and passes null or its system call's udata.

@@ -11,7 +11,7 @@ declare -A KERNELS=(
 	[gcc-built-in]="x86 in-tree built-in"
 	[clang-module]="x86 in-tree clang"
 	[clang-built-in]="x86 in-tree clang built-in"
-	[arm64]="arm64"
+	[arm64]="arm64 cfi"
 	[arm64-64k]="arm64 64k"
 )
 

@@ -36,6 +36,10 @@ RUSTFLAGS_$(roce) += $(call library,roce)
 RUSTFLAGS_$(rdma) += $(call library,rdma)
 RUSTFLAGS_$(driver) += -L $(obj) --extern roce --extern rdma
 
+# Like the other crates with bindings in rust/, this one names enums for CFI.
+$(obj)/$(rdma): private rust_allowed_features := \
+	arbitrary_self_types,cfi_encoding,generic_arg_infer,used_with_arg
+
 $(obj)/$(rdma): export RDMA_BINDINGS := $(abspath $(obj)/$(rdma_bindings))
 $(obj)/$(rdma): $(obj)/$(rdma_bindings)
 
