@@ -41,7 +41,14 @@ u64 rdma_helper_word_fetch_add(u64 *word, u64 amount)
 
 u64 rdma_helper_word_compare_swap(u64 *word, u64 expected, u64 value)
 {
-	return cmpxchg64(word, expected, value);
+	u64 old;
+
+	/* cmpxchg64() orders nothing when it fails. Follow earlier requests, */
+	smp_mb();
+	old = cmpxchg64_relaxed(word, expected, value);
+	/* and precede later ones. */
+	smp_mb();
+	return old;
 }
 
 u64 rdma_helper_word_swap(u64 *word, u64 value)

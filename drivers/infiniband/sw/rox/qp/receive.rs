@@ -40,7 +40,13 @@ use crate::{
     },
     telemetry::Counter, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::barrier::{
+        smp_mb,
+        Full, //
+    },
+};
 use rdma::{
     bh::BhDisabled,
     cq::Network,
@@ -142,6 +148,10 @@ impl Answers<'_> {
         };
         let (source, length) = ([queue::range(&answer.source)], answer.source.length);
         budget.spend(length);
+        if length != 0 {
+            // A READ sees memory no older than earlier requests saw it, or left it.
+            smp_mb(Full);
+        }
         let keys = self.queue.keys();
         let mut payload = Cursor::new(Buffer::Keyed(&source), keys, Access::REMOTE_READ, 0, length);
         let result = send(&answer.response, &mut payload);

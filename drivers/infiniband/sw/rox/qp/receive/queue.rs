@@ -30,6 +30,10 @@ use crate::{
     telemetry::Counter,
     trace, //
 };
+use kernel::sync::barrier::{
+    smp_mb,
+    Write, //
+};
 use rdma::{
     comp_cntr::Operation,
     cq::Network,
@@ -237,6 +241,8 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
                 )
             }
         };
+        // The target may poll for this message, and then read what earlier ones wrote.
+        smp_mb(Write);
         memory::copy(destination, self.payload, from)
     }
 
