@@ -2,6 +2,7 @@
 
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/sizes.h>
 #include <linux/skbuff.h>
 #include <linux/udp.h>
 #include <net/route.h>
@@ -49,7 +50,8 @@ struct rdma_extent rdma_helper_skb_extent(const struct sk_buff *skb,
 /* Adds uninitialised room to the data, if it can as much as @hint. */
 struct rdma_extent rdma_helper_skb_grow(struct sk_buff *skb, size_t hint)
 {
-	unsigned int order = min(get_order(hint | 1), PAGE_ALLOC_COSTLY_ORDER);
+	/* A batch is under 64 KiB, and its socket is charged for whole pages. */
+	unsigned int order = get_order(min_t(size_t, hint | 1, SZ_32K));
 	int index = skb_shinfo(skb)->nr_frags;
 	int len = skb_tailroom(skb);
 	struct page *page = NULL;

@@ -161,7 +161,7 @@ struct sk_buff *rdma_helper_udp_flow_begin(const struct rdma_udp_flow *flow,
 	headroom = LL_RESERVED_SPACE(dst_dev_rcu(dst)) + dst->header_len +
 		   sizeof(struct ipv6hdr);
 	/* What would need a high-order head goes into page fragments. */
-	linear = hint <= SZ_2K ? hint : 0;
+	linear = hint <= PAGE_SIZE / 2 ? hint : 0;
 	skb = alloc_skb(headroom + sizeof(*uh) + linear,
 			GFP_ATOMIC | __GFP_NOWARN);
 	if (!skb) {
