@@ -19,6 +19,11 @@ void rdma_helper_mirror_init(struct xarray *pages)
 	xa_init_flags(pages, XA_FLAGS_ACCOUNT);
 }
 
+unsigned long rdma_helper_untagged_addr(unsigned long address)
+{
+	return untagged_addr(address);
+}
+
 int rdma_helper_mirror_insert(struct mmu_interval_notifier *notifier,
 			      unsigned long start, unsigned long size,
 			      const struct mmu_interval_notifier_ops *ops)

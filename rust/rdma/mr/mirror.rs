@@ -216,6 +216,8 @@ impl Mirror {
     ///
     /// The current task must have an address space.
     pub(super) unsafe fn new(address: usize, len: usize, writable: bool) -> Result<Self> {
+        // SAFETY: The task has an address space, which says what a tag is.
+        let address = unsafe { bindings::untagged_addr(address) };
         let end = address
             .checked_add(len)
             .filter(|_| len != 0)

@@ -107,6 +107,20 @@ TEST_F(pair, each_operation_faults_at_both_ends)
 	EXPECT_TRUE(same_bytes(b->buf, a->buf, SIZE));
 }
 
+#ifdef __aarch64__
+/* MTE and HWASan keep a tag in a pointer's top byte. */
+TEST_F(pair, tagged_pointer_names_its_memory)
+{
+	struct end *a = self->a, *b = self->b;
+	struct ibv_mr *mr = follow(b, (void *)((uintptr_t)b->buf | 0x5aUL << 56), SIZE);
+
+	fill_random(a->buf, SIZE, 1);
+	EXPECT_TRUE(moves(a, WRITE, sge_at(a, 0, SIZE), at(mr, 0), IBV_WC_SUCCESS));
+	EXPECT_TRUE(same_bytes(a->buf, b->buf, SIZE));
+	EXPECT_EQ(0, ibv_dereg_mr(mr));
+}
+#endif
+
 /* Replaces both QPs with connected ones of type UC, or with ones of type UD. */
 static void make_unreliable(struct pair *pair, enum ibv_qp_type type)
 {
