@@ -28,6 +28,7 @@ use crate::{
         Counter,
         CounterSet,
         Link,
+        PortTotals,
         Watchers, //
     },
     trace, //
@@ -55,16 +56,12 @@ use rdma::{
         CounterName,
         GidEntry,
         LinkState,
-        Totals,
-        Volume, //
+        Totals, //
     },
     quota::Quota,
     table::Table, //
 };
 use roce::Mtu;
-
-/// What the standard counters add to each packet's payload: the BTH and the ICRC.
-const PACKET_OVERHEAD: u64 = 16;
 
 /// Tells a port from every other that exists at the same time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -102,12 +99,6 @@ impl Port {
     pub(crate) fn count_drop(&self, qpn: u32, reason: Counter, packets: u32) {
         self.count(reason, packets);
         trace::drop(self, qpn, reason, packets);
-    }
-
-    /// Reads the counter with this number as `hw_counters` shows it.
-    pub(crate) fn total(&self, counter: usize) -> u64 {
-        let read = |set: &CounterSet| set.read(counter).unwrap_or(0);
-        read(&self.counters).wrapping_add(read(&self.bound_totals))
     }
 
     /// Returns its place among its device's ports.
@@ -149,42 +140,14 @@ impl Port {
         self.state.link_downs.fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn link_downs(&self) -> u64 {
+        self.state.link_downs.load(Relaxed)
+    }
+
     fn follow(&self, link: LinkState) {
         self.state.mtu.store(link.mtu, Relaxed);
         if self.state.active.xchg(link.active, Relaxed) && !link.active {
             self.count_link_down();
-        }
-    }
-
-    fn totals(&self) -> Totals {
-        let read = |counter: Counter| self.total(counter as usize);
-        let sum = |counters: &[Counter]| {
-            counters
-                .iter()
-                .copied()
-                .map(read)
-                .fold(0, u64::wrapping_add)
-        };
-        let volume = |packets, multicast_packets, payload| {
-            let packets = read(packets);
-            Volume {
-                packets,
-                multicast_packets: read(multicast_packets),
-                bytes: read(payload).wrapping_add(packets.wrapping_mul(PACKET_OVERHEAD)),
-            }
-        };
-        Totals {
-            sent: volume(Counter::TxPkts, Counter::TxMulticastPkts, Counter::TxBytes),
-            received: volume(Counter::RxPkts, Counter::RxMulticastPkts, Counter::RxBytes),
-            discards: sum(&[
-                Counter::TxDropNoRoute,
-                Counter::TxDropNoMemory,
-                Counter::TxDropStack,
-            ]),
-            receive_errors: sum(&[Counter::RxIcrcEncapsulated, Counter::RxDropMalformed]),
-            bad_pkeys: read(Counter::RxDropPkey),
-            bad_qkeys: read(Counter::RxDropQkey),
-            link_downs: self.state.link_downs.load(Relaxed),
         }
     }
 }
@@ -215,6 +178,11 @@ impl Device {
     /// Finds a port by its number, which counts from one.
     pub(crate) fn port(&self, number: u32) -> Option<&Port> {
         self.ports.get(number.checked_sub(1)? as usize)
+    }
+
+    /// Returns the totals of the port with this number.
+    pub(crate) fn totals(&self, number: u32) -> Option<PortTotals<'_>> {
+        Some(PortTotals::new(self.port(number)?, &self.ports))
     }
 
     #[inline]
@@ -362,13 +330,12 @@ impl rdma::port::Ports for Rox {
     }
 
     fn port_totals(&self, port: u32) -> Totals {
-        self.device.port(port).map(Port::totals).unwrap_or_default()
+        let totals = self.device.totals(port);
+        totals.map(|it| it.standard()).unwrap_or_default()
     }
 
     fn port_counter(&self, port: u32, index: usize) -> u64 {
-        self.device
-            .port(port)
-            .and_then(|port| port.counters.read(index))
-            .unwrap_or(0)
+        let totals = self.device.totals(port);
+        totals.map_or(0, |it| it.read_for_core(index))
     }
 }

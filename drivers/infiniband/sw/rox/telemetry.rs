@@ -11,6 +11,7 @@ mod items;
 mod latency;
 mod meter;
 mod sets;
+mod totals;
 mod wall_clock;
 
 pub(crate) use self::{
@@ -44,5 +45,6 @@ pub(crate) use self::{
         Link,
         Pool, //
     },
+    totals::PortTotals,
     wall_clock::WallClock,
 };

@@ -115,6 +115,13 @@ pub(super) fn is_of_qps(counter: usize) -> bool {
     counter < COUNTERS && !PORT_ONLY.contains(&counter)
 }
 
+/// Lists the numbers of the `tx_drop_` counters. Going by name, it cannot miss a new one.
+pub(super) fn tx_drops() -> impl Iterator<Item = usize> {
+    (NAMES_AND_UNITS.iter().enumerate())
+        .filter(|(_, (name, _))| name.to_bytes().starts_with(b"tx_drop_"))
+        .map(|(number, _)| number)
+}
+
 impl Counter {
     pub(crate) fn name(self) -> &'static CStr {
         NAMES_AND_UNITS.get(self as usize).map_or(c"", |it| it.0)

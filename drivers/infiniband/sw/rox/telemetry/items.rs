@@ -5,6 +5,7 @@
 use super::{
     latency::Watch,
     Histogram,
+    PortTotals,
     COUNTERS, //
 };
 use crate::{
@@ -74,7 +75,8 @@ pub(crate) struct Items {
 impl Items {
     fn port_value(&self, index: usize, counter: usize) -> Option<u64> {
         let baseline = self.baselines.get(index)?.get(counter)?;
-        let total = self.device.ports.get(index)?.total(counter);
+        let ports = &self.device.ports;
+        let total = PortTotals::new(ports.get(index)?, ports).read(counter);
         Some(total.wrapping_sub(*baseline))
     }
 
@@ -128,7 +130,8 @@ impl Counters<Rox> for Items {
     fn create(rox: &Rox) -> Result<Self> {
         let mut baselines = KVec::with_capacity(rox.device.ports.len(), GFP_KERNEL_ACCOUNT)?;
         for port in &rox.device.ports {
-            let totals = core::array::from_fn(|counter| port.total(counter));
+            let totals = PortTotals::new(port, &rox.device.ports);
+            let totals = core::array::from_fn(|counter| totals.read(counter));
             baselines.push(totals, GFP_KERNEL_ACCOUNT)?;
         }
         Ok(Self {

@@ -53,6 +53,20 @@ TEST_F(pair, nth_packet_of_one_qp_is_dropped)
 	EXPECT_TRUE(counts(self->port_a, ROX_COUNTER_TX_DROP_FAULT, 1));
 }
 
+TEST_F(pair, standard_counters_include_injected_faults)
+{
+	const __u64 discards = standard_counter(A, "port_xmit_discards");
+	const __u64 errors = standard_counter(B, "port_rcv_errors");
+
+	ASSERT_EQ(0, only(A, format("drop qp=%u nth=2", QPN(self->a))));
+	ASSERT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE, 0, 5 * MTU));
+	ASSERT_EQ(0, only(A, format("corrupt qp=%u nth=2", QPN(self->a))));
+	ASSERT_TRUE(transfers(self->a, IBV_WR_RDMA_WRITE, 0, 5 * MTU));
+
+	EXPECT_EQ(discards + 1, standard_counter(A, "port_xmit_discards"));
+	EXPECT_EQ(errors + 1, standard_counter(B, "port_rcv_errors"));
+}
+
 static const char *const directions[] = { "tx", "rx" };
 
 /* Sets a rule for the requests of a pair, at the end that the direction implies. */

@@ -142,6 +142,38 @@ TEST_F(ports, bonded_ports_share_a_set)
 	EXPECT_EQ(0, tx_bytes(DEVICE_A, 3));
 }
 
+TEST_F(ports, bonded_ports_agree_on_bound_qps)
+{
+	struct port *ports[2];
+	__u64 sent = 0;
+
+	device_create(DEVICE_A, "slave1 slave2 veth_a", "");
+	for (int i = 0; i < 2; i++)
+		ports[i] = port_open_nth(DEVICE_A, i + 1, BOND_ADDR);
+
+	for_each(bound, ports) {
+		struct pair *pair = pair_connect(*bound, *bound, OPTIONS(.timeout = 24));
+
+		ASSERT_EQ(0, run("rdma statistic qp bind link " DEVICE_A "/%d lqpn %u",
+				 (*bound)->num, pair->a.qp->qp_num));
+		ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
+		sent += 100;
+
+		/* The second time, the core has only the counter's history. */
+		for (int gone = 0; gone < 2; gone++) {
+			for_each(port, ports) {
+				EXPECT_TRUE(counts(*port, ROX_COUNTER_TX_BYTES, sent));
+				EXPECT_EQ(sent, tx_bytes(DEVICE_A, (*port)->num));
+			}
+			if (!gone)
+				pair_destroy(pair);
+		}
+	}
+	EXPECT_EQ(read_number(SYSFS "/" DEVICE_A "/ports/1/counters/port_xmit_data"),
+		  read_number(SYSFS "/" DEVICE_A "/ports/2/counters/port_xmit_data"));
+	EXPECT_EQ(0, tx_bytes(DEVICE_A, 3));
+}
+
 TEST_F(ports, bonded_ports_share_a_default_set)
 {
 	device_create(DEVICE_B, "spare1 spare2 spare3 spare4", "");
@@ -296,4 +328,4 @@ static void setup(void)
 	atexit(restore_pool);
 }
 
-TEST_MAIN(setup, "rmmod", "CONFIG_BONDING", "CONFIG_BRIDGE")
+TEST_MAIN(setup, "rdma", "rmmod", "CONFIG_BONDING", "CONFIG_BRIDGE")
