@@ -282,7 +282,10 @@ impl rdma::port::Ports for Rox {
     const PORT_COUNTERS: &'static [CounterName] = telemetry::COUNTER_NAMES;
 
     fn gid_table_size(&self) -> u16 {
-        self.device.common.gids_per_port
+        match self.device.common.gids_per_port {
+            0 => limits::default_gids_per_port(self.device.ports.len()),
+            size => size,
+        }
     }
 
     fn enable(&self, name: &CStr, registered: rdma::device::Device) -> Result {

@@ -56,6 +56,7 @@ pub(crate) struct Common {
     /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
     pub(crate) paging: Pin<KBox<Workers>>,
     pub(crate) pool: Arc<Pool>,
+    /// Zero leaves it to each device.
     pub(crate) gids_per_port: u16,
     pub(crate) catalogue: Catalogue,
 }
@@ -74,9 +75,9 @@ pub(crate) struct Driver {
 impl Driver {
     /// Sets the module's state up, until the result is dropped.
     pub(crate) fn start(counter_sets: u16, gids_per_port: u16) -> Result<Published<Self>> {
-        if !limits::GIDS_PER_PORT.contains(&gids_per_port) {
+        if gids_per_port != 0 && !limits::GIDS_PER_PORT.contains(&gids_per_port) {
             let (least, most) = limits::GIDS_PER_PORT.into_inner();
-            pr_err!("gids_per_port must be from {least} to {most}\n");
+            pr_err!("gids_per_port must be 0, or from {least} to {most}\n");
             return Err(EINVAL);
         }
         let common = Common {

@@ -9,6 +9,15 @@ pub(crate) const PORTS: usize = 8;
 /// The sizes that a port's GID table can have.
 pub(crate) const GIDS_PER_PORT: RangeInclusive<u16> = 4..=1024;
 
+/// Sizes the GID tables of a device, so that `ibv_query_gid_table()` can take an array for all.
+///
+/// That array is one attribute of an ioctl: at most 65,535 bytes, at 32 bytes an entry. Some
+/// programs size it for two ports, whatever the device has.
+pub(crate) fn default_gids_per_port(ports: usize) -> u16 {
+    const ENTRIES: usize = u16::MAX as usize / 32;
+    ENTRIES.checked_div(ports.max(2)).unwrap_or(0) as u16
+}
+
 /// The numbers of QPs, which all devices share. 0 and 1 are special, and all ones is multicast.
 pub(crate) const QP_NUMBERS: RangeInclusive<u32> = 2..=0xff_fffe;
 /// Requests in one work queue.

@@ -54,8 +54,8 @@ module! {
             description: "Counter sets in the pool that ports allocate from (default: 64)",
         },
         gids_per_port: u16 {
-            default: 1024,
-            description: "Entries in each port's GID table, from 4 to 1024 (default: 1024)",
+            default: 0,
+            description: "Entries in each port's GID table, from 4 to 1024 (default: 0, automatic)",
         },
     },
 }

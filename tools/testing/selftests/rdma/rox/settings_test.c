@@ -336,10 +336,41 @@ TEST_F(settings, link_needs_the_udp_port_of_both_families)
 	EXPECT_EQ(0, link_add(NAME, "rox", "d1"));
 }
 
+TEST(default_gid_tables_can_be_queried_at_once)
+{
+	static const struct {
+		const char *netdevs;
+		int sized_for, entries;
+	} rows[] = {
+		{ "d1", 2, 1023 },
+		{ "d1 d2", 2, 1023 },
+		{ "d1 d2 d3 d4 d5 d6 d7 d8", 8, 255 },
+	};
+
+	module_reload("-C /dev/null");
+	for_each(row, rows) {
+		struct ibv_gid_entry *table;
+		struct ibv_port_attr attr;
+		struct ibv_context *ctx;
+		size_t size;
+
+		device_create(DEVICE_A, row->netdevs, "");
+		ctx = open_device(DEVICE_A);
+		ASSERT_EQ(0, ibv_query_port(ctx, 1, &attr));
+		EXPECT_EQ(row->entries, attr.gid_tbl_len);
+		size = row->sized_for * attr.gid_tbl_len;
+		table = alloc_pages(size * sizeof(*table));
+		EXPECT_LT(0, ibv_query_gid_table(ctx, table, size, 0));
+		ASSERT_EQ(0, ibv_close_device(ctx));
+		ASSERT_EQ(0, config_remove(DEVICE_A));
+	}
+	module_reload("");
+}
+
 TEST(gid_table_has_the_size_that_the_parameter_gives)
 {
 	/* Of two values the first counts, so modprobe must not add one of its own. */
-	module_reload("-C /dev/null");
+	module_reload("-C /dev/null gids_per_port=1024");
 	ASSERT_EQ(0, link_add(DEVICE_A, "rox", host_a.netdev));
 	EXPECT_TRUE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/1023"));
 	EXPECT_FALSE(exists(SYSFS "/" DEVICE_A "/ports/1/gids/1024"));
