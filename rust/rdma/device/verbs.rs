@@ -12,8 +12,10 @@ use crate::{
 };
 use kernel::{
     error::from_result,
+    fmt::Write,
     module::ModuleMetadata,
-    prelude::*, //
+    prelude::*,
+    str::Formatter, //
 };
 
 /// A device's identity and limits.
@@ -22,6 +24,8 @@ pub struct Attributes {
     pub vendor_id: u32,
     /// The vendor's number for the model.
     pub vendor_part_id: u32,
+    /// The major, minor and patch numbers that tools show as the firmware's version.
+    pub firmware_version: [u16; 3],
     /// QPs.
     pub max_qp: u32,
     /// Requests in one work queue.
@@ -112,6 +116,7 @@ pub(super) fn operations<T: Driver>() -> Result<KBox<bindings::ib_device_ops>> {
     ops.uverbs_abi_ver = T::ABI_VERSION;
     ops.set_uverbs_robust_udata(1);
     ops.query_device = Some(query::<T>);
+    ops.get_dev_fw_str = Some(firmware_string::<T>);
     port::install::<T>(&mut ops);
     context::install::<T>(&mut ops);
     pd::install::<T>(&mut ops);
@@ -139,7 +144,9 @@ unsafe extern "C" fn query<T: Driver>(
         unsafe { udata::expect_none(udata) }?;
         // SAFETY: The device is registered or being registered, and its GUID does not change.
         let (ours, guid) = unsafe { (data::<T>(device).attributes(), (*device).node_guid) };
+        let [major, minor, patch] = ours.firmware_version.map(u64::from);
         let mut attributes = bindings::ib_device_attr {
+            fw_ver: (major << 32) | (minor << 16) | patch,
             sys_image_guid: guid,
             vendor_id: ours.vendor_id,
             vendor_part_id: ours.vendor_part_id,
@@ -189,4 +196,17 @@ unsafe extern "C" fn query<T: Driver>(
         unsafe { attr.write(attributes) };
         Ok(0)
     })
+}
+
+/// # Safety
+///
+/// Must be called by the core, as installed.
+unsafe extern "C" fn firmware_string<T: Driver>(device: *mut bindings::ib_device, to: *mut c_char) {
+    // SAFETY: The file and the netlink command that lead here go before the device's data.
+    let [major, minor, patch] = unsafe { data::<T>(device) }.attributes().firmware_version;
+    let mut text = [0; bindings::IB_FW_VERSION_NAME_MAX as usize];
+    // Three numbers of 16 bits always fit, and leave a terminator.
+    let _ = Formatter::new(&mut text).write_fmt(fmt!("{major}.{minor}.{patch}"));
+    // SAFETY: The core passes a buffer of `IB_FW_VERSION_NAME_MAX` bytes.
+    unsafe { to.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
 }

@@ -70,8 +70,16 @@ static ssize_t parent_show(struct device *dev, struct device_attribute *attr,
 }
 static DEVICE_ATTR_RO(parent);
 
+/* Tools that are written for cards skip a device that lacks one of these. */
+static DEVICE_STRING_ATTR_RO(hca_type, 0444, KBUILD_MODNAME);
+static DEVICE_STRING_ATTR_RO(board_id, 0444, "software");
+static DEVICE_STRING_ATTR_RO(hw_rev, 0444, "0");
+
 static struct attribute *soft_device_attrs[] = {
 	&dev_attr_parent.attr,
+	&dev_attr_hca_type.attr.attr,
+	&dev_attr_board_id.attr.attr,
+	&dev_attr_hw_rev.attr.attr,
 	NULL
 };
 

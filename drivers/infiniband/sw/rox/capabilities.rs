@@ -45,6 +45,7 @@ impl rdma::device::Driver for Rox {
             // The OUI that stands for none.
             vendor_id: 0xff_ffff,
             vendor_part_id: 0,
+            firmware_version: [abi::ROX_ABI_VERSION as u16, 0, 0],
             max_qp: limits::count(&limits::QP_NUMBERS),
             max_qp_wr: limits::QP_REQUESTS,
             max_sge: limits::SGES,

@@ -26,13 +26,32 @@ statistic_matches_sysfs() {
 	says "${patterns[@]}" -- rdma statistic show link kst_b/1
 }
 
+# node_exporter gives no metrics at all for a device that lacks one of the files that it reads.
+node_exporter_has_metrics() {
+	local exporter status=0
+	exec_on a prometheus-node-exporter --collector.disable-defaults --collector.infiniband \
+		--web.listen-address=127.0.0.1:9100 &
+	exporter=$!
+	PORT=9100 wait_for ready_or_gone tcp_listens $exporter &&
+		says 'node_infiniband_info\{board_id="software",device="kst_a",' \
+			'firmware_version="1.0.0",hca_type="rdma_rox"\} 1' \
+			'port_data_transmitted_bytes_total\{device="kst_a",port="1"\} [1-9]' \
+			-- on a curl -sS --noproxy '*' http://127.0.0.1:9100/metrics || status=1
+	kill $exporter
+	wait $exporter
+	return $status
+}
+
+skip_without curl ibstat prometheus-node-exporter
 ktap_print_header
 prepare rox
-ktap_set_plan $((${#CASES[@]} + ${#IPV6_CASES[@]} + 4))
+ktap_set_plan $((${#CASES[@]} + ${#IPV6_CASES[@]} + 6))
 
 check "ibv_devinfo -v" says PORT_ACTIVE 'link_layer:\s+Ethernet' 'hca_core_clock:\s+1000000kHZ' \
 	'timestamp_mask:\s+0xffffffffffffffff' "::ffff:${ADDR[a]}, RoCE v2" \
-	-- ibv_devinfo -v -d kst_a
+	'fw_ver:\s+1\.0\.0' 'board_id:\s+software' -- ibv_devinfo -v -d kst_a
+check ibstat says 'CA type: rdma_rox' 'Firmware version: 1\.0\.0' 'Hardware version: 0' \
+	-- ibstat kst_a
 check "rdma link" says 'state ACTIVE.* netdev veth_a' -- on a rdma link show kst_a/1
 
 run_cases IPv4 "${CASES[@]}"
@@ -40,6 +59,7 @@ use_family 6 || ktap_exit_fail_msg "the devices have no IPv6 GIDs"
 run_cases IPv6 "${IPV6_CASES[@]}"
 
 check "rdma statistic" statistic_matches_sysfs
+check node_exporter node_exporter_has_metrics
 check "rdma resource" says 'kst_a: .*qp 1 ' -- rdma resource show kst_a
 
 ktap_finished
