@@ -80,6 +80,16 @@ fn rights(access: Access) -> Rights {
     }
 }
 
+/// Returns how many READs and atomics the responder remembers.
+///
+/// rxe and mlx5 round `max_rd_atomic` up to a power of two, and can ask again for any of those.
+fn responder_depth(max_dest_rd_atomic: u8) -> usize {
+    match usize::from(max_dest_rd_atomic) {
+        0 => 0,
+        depth => depth.next_power_of_two(),
+    }
+}
+
 impl<'a> Plan<'a> {
     fn new(qp: &'a Qp, old: &Attributes, new: &Attributes) -> Result<Self> {
         if !KNOWN_ACCESS.contains(new.access) {
@@ -120,8 +130,8 @@ impl<'a> Plan<'a> {
             };
             transport = Some((requester, responder));
         }
-        let depth = new.max_dest_rd_atomic.into();
-        let resources = (new.max_dest_rd_atomic != old.max_dest_rd_atomic)
+        let depth = responder_depth(new.max_dest_rd_atomic);
+        let resources = (depth != responder_depth(old.max_dest_rd_atomic))
             .then(|| KVec::from_elem(Resource::default(), depth, GFP_KERNEL_ACCOUNT));
         Ok(Self {
             port: qp.device.port(new.port).ok_or(EINVAL)?,
