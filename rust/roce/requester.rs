@@ -235,8 +235,20 @@ impl Requester {
         }
     }
 
-    /// Takes over the time-out, the retry counts and `max_rd_atomic`, which SQD can change.
+    /// Goes on with another PSN or MTU. Does nothing unless [`Requester::is_drained`].
+    pub fn restart(&mut self, config: Config) {
+        if self.is_drained() {
+            self.state = State::Idle;
+            self.start(config);
+        }
+    }
+
+    /// Takes over the time-out, the retry counts and `max_rd_atomic`.
     pub fn reconfigure(&mut self, new: Config) {
+        if (new.retry_count, new.rnr_retry) != (self.config.retry_count, self.config.rnr_retry) {
+            self.retries_left = new.retry_count;
+            self.rnr_retries_left = new.rnr_retry;
+        }
         self.config = Config {
             timeout: new.timeout,
             retry_count: new.retry_count,
@@ -244,8 +256,6 @@ impl Requester {
             max_rd_atomic: new.max_rd_atomic,
             ..self.config
         };
-        self.retries_left = new.retry_count;
-        self.rnr_retries_left = new.rnr_retry;
     }
 
     /// Enters or leaves SQD, in which requests that have begun go on and no other begins.

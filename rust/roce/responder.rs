@@ -256,6 +256,17 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.config.rights = config.rights;
     }
 
+    /// Goes on with another PSN or MTU, and forgets the requests that came before.
+    ///
+    /// The receive of a SEND that this cuts short is left for the next.
+    pub fn restart(&mut self, psn: Psn, mtu: Mtu) {
+        if self.is_running() {
+            (self.config.psn, self.config.mtu) = (psn, mtu);
+            (self.message, self.reply) = (None, Reply::default());
+            self.resources.clear();
+        }
+    }
+
     /// Changes `max_dest_rd_atomic`. The latest requests that fit are remembered.
     pub fn set_resources(&mut self, resources: S) {
         self.resources.move_to(resources);

@@ -208,10 +208,8 @@ impl<'a> Changes<'a> {
         mask: u32,
         qp_type: bindings::ib_qp_type,
     ) -> Result<Self> {
-        let migrates = mask & bindings::IB_QP_PATH_MIG_STATE != 0
-            && raw.path_mig_state != bindings::IB_MIG_MIGRATED;
-        if mask & (!bindings::IB_QP_ATTR_STANDARD_BITS | bindings::IB_QP_ALT_PATH) != 0 || migrates
-        {
+        // The core allows no alternate path on RoCE, so `IB_QP_PATH_MIG_STATE` has nothing to arm.
+        if mask & (!bindings::IB_QP_ATTR_STANDARD_BITS | bindings::IB_QP_CAP) != 0 {
             return Err(EOPNOTSUPP);
         }
         let state = (mask & bindings::IB_QP_STATE != 0).then(|| raw.qp_state.try_into());
@@ -233,6 +231,16 @@ impl<'a> Changes<'a> {
         self.state
     }
 
+    /// Returns whether the send queue's PSN is being set.
+    pub fn sets_sq_psn(&self) -> bool {
+        self.has(bindings::IB_QP_SQ_PSN)
+    }
+
+    /// Returns whether the receive queue's PSN is being set.
+    pub fn sets_rq_psn(&self) -> bool {
+        self.has(bindings::IB_QP_RQ_PSN)
+    }
+
     /// Returns the local GID, if the address vector is being set.
     pub fn source_gid(&self) -> Option<&GidEntry> {
         let entry = self.raw.ah_attr.grh.sgid_attr;
@@ -244,7 +252,8 @@ impl<'a> Changes<'a> {
     /// Returns `current` with the changes made.
     ///
     /// Fails with `EINVAL` if the specification does not allow the transition, or these attributes
-    /// in it. Their values are left for the driver to check.
+    /// in it. A call that names no state is no transition, and may have any attribute, as on rxe.
+    /// The values are left for the driver to check.
     pub fn apply(&self, current: &Attributes) -> Result<Attributes> {
         let raw = self.raw;
         let mut new = *current;
@@ -252,7 +261,8 @@ impl<'a> Changes<'a> {
 
         let (from, to) = (current.state as u32, new.state as u32);
         // SAFETY: Both states and the type are within the table that this indexes.
-        if !unsafe { bindings::ib_modify_qp_is_ok(from, to, self.qp_type, self.mask) }
+        let is_allowed = unsafe { bindings::ib_modify_qp_is_ok(from, to, self.qp_type, self.mask) };
+        if (self.state.is_some() && !is_allowed)
             || (self.has(bindings::IB_QP_CUR_STATE) && raw.cur_qp_state != from)
         {
             return Err(EINVAL);

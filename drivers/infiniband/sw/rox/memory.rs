@@ -59,7 +59,7 @@ const REMOTE_ACCESS: Access = Access::REMOTE_WRITE
     .union(Access::FLUSH_PERSISTENT);
 
 /// The flags that a region can be given. So can a QP: programs often pass those of their regions.
-pub(crate) const KNOWN_ACCESS: Access = REMOTE_ACCESS
+const KNOWN_ACCESS: Access = REMOTE_ACCESS
     .union(Access::LOCAL_WRITE)
     .union(Access::MW_BIND)
     .union(Access::ZERO_BASED)

@@ -25,7 +25,6 @@ use rdma::{
         Flow,
         FlowAddress, //
     },
-    port::GidEntry,
     qp::{
         AddressVector,
         Attributes, //
@@ -130,13 +129,14 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Opens the way to the peer of an RC or UC QP.
-    pub(crate) fn open(qp: &Qp, attributes: &Attributes, source: &GidEntry) -> Result<Arc<Self>> {
+    pub(crate) fn open(qp: &Qp, attributes: &Attributes) -> Result<Arc<Self>> {
         let port = (qp.device.port(attributes.port))
-            .filter(|_| source.port() == attributes.port)
+            .filter(|_| attributes.av.port == attributes.port)
             .ok_or(EINVAL)?;
         let (route, interface) = {
             let rcu = rcu::read_lock();
-            let address = qp.device.common.addresses.at(port, source.index(), &rcu);
+            let addresses = &qp.device.common.addresses;
+            let address = addresses.at(port, attributes.av.sgid_index, &rcu);
             let address = address.ok_or(EADDRNOTAVAIL)?;
             (
                 Route::new(address, &attributes.av),

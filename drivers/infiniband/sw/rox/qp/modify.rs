@@ -14,7 +14,6 @@ use super::{
 use crate::{
     device::Port,
     limits,
-    memory::KNOWN_ACCESS,
     path::{
         Connection,
         Ends, //
@@ -33,7 +32,8 @@ use rdma::{
     qp::{
         Attributes,
         Changes,
-        State, //
+        State,
+        Type, //
     },
 };
 use roce::{
@@ -46,12 +46,15 @@ use roce::{
     AckTimeout,
     Mtu,
     Psn,
+    Qpn,
     RnrTimer,
     Service, //
 };
 
 /// The largest `retry_cnt` and `rnr_retry`.
 const MAX_RETRIES: u8 = 7;
+/// The largest `timeout` and `min_rnr_timer`, which have five bits.
+const MAX_TIMER_CODE: u8 = 31;
 
 /// What only `modify_qp` and `query_qp` use.
 pub(super) struct Control {
@@ -64,10 +67,27 @@ pub(super) struct Control {
 /// Attributes that have been checked, in the form that the halves need.
 struct Plan<'a> {
     port: &'a Port,
+    resets: bool,
     /// A QP has these from RTR on, until it fails.
     transport: Option<(requester::Config, responder::Config)>,
     /// Room for a new `max_dest_rd_atomic`.
     resources: Option<KVec<Resource>>,
+    sets_sq_psn: bool,
+    sets_rq_psn: bool,
+    changes_mtu: bool,
+}
+
+/// Gives each value that is out of range the nearest meaning, since rxe or mlx5 accepts it.
+fn normalize(attributes: &mut Attributes, port: &Port) {
+    attributes.retry_count = attributes.retry_count.min(MAX_RETRIES);
+    attributes.rnr_retry = attributes.rnr_retry.min(MAX_RETRIES);
+    attributes.timeout = attributes.timeout.min(MAX_TIMER_CODE);
+    // Both keep only the bits that the wire has for these.
+    attributes.min_rnr_timer &= MAX_TIMER_CODE;
+    attributes.dest_qpn &= Qpn::MULTICAST.get();
+    if attributes.path_mtu == 0 {
+        attributes.path_mtu = port.mtu() as u32;
+    }
 }
 
 fn rights(access: Access) -> Rights {
@@ -91,25 +111,25 @@ fn responder_depth(max_dest_rd_atomic: u8) -> usize {
 }
 
 impl<'a> Plan<'a> {
-    fn new(qp: &'a Qp, old: &Attributes, new: &Attributes) -> Result<Self> {
-        if !KNOWN_ACCESS.contains(new.access) {
-            return Err(EOPNOTSUPP);
-        }
-        if new.pkey_index != 0
-            || new.retry_count.max(new.rnr_retry) > MAX_RETRIES
-            || new.max_rd_atomic.max(new.max_dest_rd_atomic) > limits::RD_ATOMICS
-        {
+    fn new(
+        qp: &Qp,
+        port: &'a Port,
+        (old, new): (&Attributes, &Attributes),
+        changes: &Changes<'_>,
+    ) -> Result<Self> {
+        if new.max_rd_atomic > limits::RD_ATOMICS {
             return Err(EINVAL);
         }
+        let path_mtu = Mtu::from_code(new.path_mtu).ok_or(EINVAL)?;
         let min_rnr_timer = RnrTimer::new(new.min_rnr_timer).ok_or(EINVAL)?;
 
         let mut transport = None;
-        if matches!(new.state, State::Rtr | State::Rts | State::Sqd) {
+        if matches!(new.state, State::Rtr | State::Rts | State::Sqd | State::Sqe) {
             let service = qp.service();
             let mtu = match service {
                 // Each datagram is held to its port's MTU at the time.
                 Service::Ud => Mtu::MAX,
-                _ => Mtu::from_code(new.path_mtu).ok_or(EINVAL)?,
+                _ => path_mtu,
             };
             let requester = requester::Config {
                 service,
@@ -134,17 +154,29 @@ impl<'a> Plan<'a> {
         let resources = (depth != responder_depth(old.max_dest_rd_atomic))
             .then(|| KVec::from_elem(Resource::default(), depth, GFP_KERNEL_ACCOUNT));
         Ok(Self {
-            port: qp.device.port(new.port).ok_or(EINVAL)?,
+            port,
+            resets: changes.state() == Some(State::Reset),
             transport,
             resources: resources.transpose()?,
+            sets_sq_psn: changes.sets_sq_psn(),
+            sets_rq_psn: changes.sets_rq_psn(),
+            changes_mtu: new.path_mtu != old.path_mtu,
         })
+    }
+
+    /// Returns whether the packets of a QP that is in state `old` are to be numbered anew.
+    fn restarts_requester(&self, old: State) -> bool {
+        (self.sets_sq_psn || self.changes_mtu)
+            && self.transport.is_some()
+            && matches!(old, State::Rts | State::Sqd | State::Sqe)
     }
 
     fn carry_out(self, qp: &Qp, new: &Attributes, sender: &mut Sender, receiver: &mut Receiver) {
         let old = qp.state();
+        let restarts_requester = self.restarts_requester(old);
         // First, so that no post comes in behind a reset.
         qp.set_state(new.state);
-        if new.state == State::Reset {
+        if self.resets {
             sender.reset(qp);
             receiver.reset(qp);
         }
@@ -155,18 +187,31 @@ impl<'a> Plan<'a> {
         if let Some(resources) = self.resources {
             receiver.responder.set_resources(resources);
         }
-        let Some((requester, responder)) = self.transport else {
+        let Some((mut requester, responder)) = self.transport else {
             return;
         };
+
         receiver.responder.configure(responder);
-        match old {
-            State::Rtr if new.state == State::Rts => sender.requester.start(requester),
-            State::Sqd => sender.requester.reconfigure(requester),
-            State::Sqe => {
+        if self.sets_rq_psn {
+            receiver.responder.restart(responder.psn, responder.mtu);
+        } else if self.changes_mtu {
+            let psn = receiver.responder.expected_psn();
+            receiver.responder.restart(psn, responder.mtu);
+        }
+
+        match (old, new.state) {
+            (State::Rtr, State::Rts) => sender.requester.start(requester),
+            (State::Sqe, State::Rts) => {
                 qp.send_pager.reset();
                 sender.requester.recover();
             }
-            _ => {}
+            _ if restarts_requester => {
+                if !self.sets_sq_psn {
+                    requester.psn = sender.requester.next_psn();
+                }
+                sender.requester.restart(requester);
+            }
+            _ => sender.requester.reconfigure(requester),
         }
         sender.requester.set_draining(new.state == State::Sqd);
     }
@@ -210,15 +255,17 @@ impl Control {
         new: &Attributes,
         changes: &Changes<'_>,
     ) -> Result<Option<Arc<Connection>>> {
-        match (changes.source_gid(), &self.connection) {
-            _ if new.state == State::Reset => Ok(None),
-            (Some(gid), _) => Connection::open(qp, new, gid).map(Some),
-            (None, None) if new.state == State::Rtr && qp.service() == Service::Ud => {
-                Connection::for_datagrams().map(Some)
+        let old = &self.attributes;
+        let changes_path = changes.source_gid().is_some()
+            || (new.port, new.dest_qpn) != (old.port, old.dest_qpn);
+        match (new.state, qp.service(), &self.connection) {
+            (State::Reset | State::Init, ..) => Ok(None),
+            (State::Error, _, connection) | (_, Service::Ud, connection @ Some(_)) => {
+                Ok(connection.clone())
             }
-            // In SQD a connection can move to another port, but only to an address of that port.
-            (None, Some(_)) if new.port != self.attributes.port => Err(EINVAL),
-            (None, connection) => Ok(connection.clone()),
+            (_, Service::Ud, None) => Connection::for_datagrams().map(Some),
+            _ if changes_path => Connection::open(qp, new).map(Some),
+            (.., connection) => Ok(connection.clone()),
         }
     }
 
@@ -226,10 +273,14 @@ impl Control {
     pub(super) fn modify(&mut self, qp: &Qp, changes: &Changes<'_>) -> Result {
         self.attributes.state = qp.state();
         let mut new = changes.apply(&self.attributes)?;
-        if new.state == State::Reset {
+        if changes.state() == Some(State::Reset) {
             new = Self::new(new.port).attributes;
         }
-        let plan = Plan::new(qp, &self.attributes, &new)?;
+        let port = (qp.device.port(new.port))
+            .filter(|_| qp.kind != Type::Gsi || new.port == self.attributes.port)
+            .ok_or(EINVAL)?;
+        normalize(&mut new, port);
+        let plan = Plan::new(qp, port, (&self.attributes, &new), changes)?;
         let connection = self.connect(qp, &new, changes)?;
         if (self.attributes.state, new.state) == (State::Sqe, State::Rts) {
             finish_flushing(qp);
@@ -238,10 +289,17 @@ impl Control {
         bh::without(|bh| {
             let mut sender = qp.send.lock(bh);
             let mut receiver = qp.receive.lock(bh);
-            // The QP may have failed since we looked. Only RESET and ERR can follow that.
-            let allowed = qp.state() == self.attributes.state
-                || matches!(new.state, State::Reset | State::Error);
-            if allowed {
+            let result = if qp.state() != self.attributes.state
+                && !matches!(new.state, State::Reset | State::Error)
+            {
+                // The QP has failed since we looked. Only RESET and ERR can follow that.
+                Err(EINVAL)
+            } else if plan.restarts_requester(qp.state()) && !sender.requester.is_drained() {
+                Err(EBUSY)
+            } else {
+                Ok(())
+            };
+            if result.is_ok() {
                 sender.wire.attach(plan.port, connection.clone());
                 receiver.wire.attach(plan.port, connection.clone());
                 qp.port_number.store(new.port, Relaxed);
@@ -253,7 +311,7 @@ impl Control {
             }
             drop((receiver, sender));
             qp.catch_up(bh);
-            allowed.then_some(()).ok_or(EINVAL)
+            result
         })?;
         self.attributes = new;
         self.connection = connection;

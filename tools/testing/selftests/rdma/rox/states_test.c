@@ -83,7 +83,8 @@ TEST_F(pair, sqd_lets_attributes_change)
 	struct end *ends[] = { &pair->a, &pair->b };
 
 	for_each(end, ends) {
-		EXPECT_EQ(EINVAL, ibv_modify_qp((*end)->qp, &attr, mask));
+		attr.qp_state = IBV_QPS_RTS;
+		EXPECT_EQ(EINVAL, ibv_modify_qp((*end)->qp, &attr, IBV_QP_STATE | mask));
 		ASSERT_EQ(0, drain(*end, false));
 		ASSERT_EQ(0, ibv_modify_qp((*end)->qp, &attr, mask));
 		ASSERT_EQ(0, set_state(*end, IBV_QPS_RTS));

@@ -120,6 +120,7 @@ TEST_F(pair, transitions)
 	ASSERT_EQ(attr.qp_state - 1, state_of(&pair->a));		\
 } while (0)
 
+/* rxe and mlx5 both refuse these. attributes_test has those that either accepts. */
 TEST_F(pair, bad_attributes_change_nothing)
 {
 	struct pair *pair = UNCONNECTED();
@@ -129,22 +130,14 @@ TEST_F(pair, bad_attributes_change_nothing)
 	attr.qp_state = IBV_QPS_INIT;
 	EXPECT_REFUSED(INIT_MASK, port_num, 0, EINVAL);
 	EXPECT_REFUSED(INIT_MASK, port_num, 2, EINVAL);
-	EXPECT_REFUSED(INIT_MASK, pkey_index, 1000, EINVAL);
 	end_advance(&pair->a, IBV_QPS_INIT);
 
 	attr.qp_state = IBV_QPS_RTR;
-	EXPECT_REFUSED(RTR_MASK, path_mtu, 0, EINVAL);
 	EXPECT_REFUSED(RTR_MASK, path_mtu, IBV_MTU_4096 + 1, EINVAL);
-	EXPECT_REFUSED(RTR_MASK, dest_qp_num, 1 << 24, EINVAL);
-	EXPECT_REFUSED(RTR_MASK, min_rnr_timer, 32, EINVAL);
-	EXPECT_REFUSED(RTR_MASK, max_dest_rd_atomic, device.max_qp_rd_atom + 1, EINVAL);
 	EXPECT_REFUSED(RTR_MASK, ah_attr.is_global, 0, EINVAL);
 	end_advance(&pair->a, IBV_QPS_RTR);
 
 	attr.qp_state = IBV_QPS_RTS;
-	EXPECT_REFUSED(RTS_MASK, timeout, 32, EINVAL);
-	EXPECT_REFUSED(RTS_MASK, retry_cnt, 8, EINVAL);
-	EXPECT_REFUSED(RTS_MASK, rnr_retry, 8, EINVAL);
 	EXPECT_REFUSED(RTS_MASK, max_rd_atomic, device.max_qp_init_rd_atom + 1, EINVAL);
 
 	end_advance(&pair->a, IBV_QPS_RTS);
