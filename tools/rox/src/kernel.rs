@@ -2,6 +2,7 @@
 
 //! The interfaces through which the driver is reached.
 
+pub mod cards;
 pub mod configfs;
 pub mod debugfs;
 mod mount;

@@ -5,9 +5,9 @@
 use super::set::Switches;
 use crate::{
     device::{self, Device},
-    kernel::{self, configfs::Configfs, failure},
+    kernel::{self, cards, configfs::Configfs, failure},
     name::Name,
-    parse,
+    note, parse,
 };
 use anyhow::{anyhow, bail, ensure, Result};
 use rustix::io::Errno;
@@ -166,6 +166,15 @@ fn explain(name: &Name, interfaces: &[Name], error: io::Error) -> anyhow::Error 
     }
 }
 
+fn warn_of_card(interface: &Name) {
+    if let Some(card) = cards::roce_card(interface) {
+        note(format_args!(
+            "{interface} is on the RoCE card {card}, which may keep UDP port 4791 for itself; \
+             if nothing arrives, use {card}, or turn its enable_roce off with devlink"
+        ));
+    }
+}
+
 impl Add {
     pub fn run(self) -> Result<()> {
         let name = self.name.trimmed();
@@ -191,7 +200,9 @@ impl Add {
             configfs.is_enabled(&name) != Some(true),
             "a device that was made as {name} has been renamed or moved; choose another name"
         );
-        (configfs.add(&name, &settings)).map_err(|error| explain(&name, &interfaces, error))
+        (configfs.add(&name, &settings)).map_err(|error| explain(&name, &interfaces, error))?;
+        interfaces.iter().for_each(warn_of_card);
+        Ok(())
     }
 }
 

@@ -100,6 +100,24 @@ in_namespace() {
 	ip netns delete inner
 }
 
+# add_on_card NODE_TYPE LINK_LAYER: adds a device while sysfs shows a card beneath its interface.
+add_on_card() {
+	local card=$work/net/slave/device/infiniband/card0
+	mkdir -p "$card/ports/1" "$work/net/one0"
+	ln -sfn ../slave "$work/net/one0/lower_slave"
+	echo "$1" >"$card/node_type"
+	echo "$2" >"$card/ports/1/link_layer"
+	# shellcheck disable=SC2016 # The inner shell expands this.
+	unshare --mount sh -ec 'mount --bind "$1" /sys/class/net; rox add card one2 one0' sh "$work/net"
+	rox del card
+}
+
+on_a_card() {
+	expect 0 "rox: one0 is on the RoCE card card0, * 4791 *enable_roce*" add_on_card "1: CA" Ethernet
+	expect 0 "" add_on_card "1: CA" InfiniBand
+	expect 0 "" add_on_card "4: RNIC" Ethernet
+}
+
 make_interfaces one{0,1,2}
 check "no device yet" refuses 'there is no rox device; make one with "rox add*' rox counters
 check "add: two ports and settings" add_with_settings
@@ -116,5 +134,6 @@ check "without privilege" unprivileged
 check "show and del: a device made by rdma" made_by_rdma
 check "set and del: a renamed device" renamed
 check "add and del: a directory without a device" leftover_directory
+check "add: a warning on a RoCE card" on_a_card
 check "add, show and del: in a network namespace" in_namespace
 remove_interfaces one{0,1,2}
