@@ -349,18 +349,17 @@ TEST(default_gid_tables_can_be_queried_at_once)
 
 	module_reload("-C /dev/null");
 	for_each(row, rows) {
-		struct ibv_gid_entry *table;
+		static struct ibv_gid_entry table[8192];
 		struct ibv_port_attr attr;
 		struct ibv_context *ctx;
-		size_t size;
 
 		device_create(DEVICE_A, row->netdevs, "");
 		ctx = open_device(DEVICE_A);
 		ASSERT_EQ(0, ibv_query_port(ctx, 1, &attr));
 		EXPECT_EQ(row->entries, attr.gid_tbl_len);
-		size = row->sized_for * attr.gid_tbl_len;
-		table = alloc_pages(size * sizeof(*table));
-		EXPECT_LT(0, ibv_query_gid_table(ctx, table, size, 0));
+		EXPECT_LT(0, ibv_query_gid_table(ctx, table, row->sized_for * attr.gid_tbl_len, 0));
+		/* This needs libibverbs to shorten the array. */
+		EXPECT_LT(0, ibv_query_gid_table(ctx, table, ARRAY_SIZE(table), 0));
 		ASSERT_EQ(0, ibv_close_device(ctx));
 		ASSERT_EQ(0, config_remove(DEVICE_A));
 	}
