@@ -55,6 +55,23 @@ struct rox_alloc_ucontext_resp {
 	__u32 reserved;
 };
 
+enum rox_query_device_mask {
+	ROX_QUERY_DEVICE_RAW_OFFSET = 1 << 0,
+	/* The kernel keeps rox_ring_header.unreported. */
+	ROX_QUERY_DEVICE_UNREPORTED = 1 << 1,
+};
+
+/**
+ * struct rox_query_device_resp - Response to the extended query of the device
+ * @comp_mask: enum rox_query_device_mask
+ * @raw_offset_ns: As when opening the device, for the namespace that the caller
+ *                 is in now
+ */
+struct rox_query_device_resp {
+	__aligned_u64 comp_mask;
+	__aligned_u64 raw_offset_ns;
+};
+
 /* The core clock */
 
 enum rox_clock_flags {
@@ -71,7 +88,7 @@ enum rox_clock_flags {
  * @khz: The clock's rate
  * @flags: enum rox_clock_flags
  *
- * With raw as CLOCK_MONOTONIC_RAW less the context's raw_offset_ns, the clock
+ * With raw as CLOCK_MONOTONIC_RAW less the process's raw_offset_ns, the clock
  * reads (start + floor((raw - base_ns) * khz / 1000000)) & info.mask.
  */
 struct rox_clock_page {
@@ -106,6 +123,9 @@ enum rox_ring_flags {
  * @consumer: Entries ever released, likewise. The kernel releases a work
  *            request before it publishes the completion, and releases all of
  *            them when the QP is reset.
+ * @unreported: How many of a work queue's released requests will never have a
+ *              completion, modulo 2^32: unsignalled ones that succeeded, and
+ *              those that went when a QP was reset or destroyed
  * @reserved1: Zero
  * @flags: enum rox_ring_flags, written by the kernel alone
  * @reserved2: Zero
@@ -114,7 +134,8 @@ struct rox_ring_header {
 	__u32 producer;
 	__u32 reserved0[15];
 	__u32 consumer;
-	__u32 reserved1[15];
+	__u32 unreported;
+	__u32 reserved1[14];
 	__u32 flags;
 	__u32 reserved2[15];
 };
@@ -170,7 +191,8 @@ enum rox_send_flags {
 /**
  * struct rox_av - Where datagrams go. Creating an address handle returns one.
  * @dgid: The destination
- * @flow: The traffic class in bits 20 to 27, and the flow label below it
+ * @flow: The service level in bits 28 to 31, the traffic class in bits 20 to 27,
+ *        and the flow label below it
  * @sgid_index: The source's entry in the port's GID table
  * @port_num: The port
  * @hop_limit: The IP time to live
@@ -184,6 +206,7 @@ struct rox_av {
 };
 
 #define ROX_AV_CLASS_SHIFT 20
+#define ROX_AV_SL_SHIFT 28
 
 /**
  * struct rox_datagram_args - Of a SEND, with or without an immediate, on UD
@@ -304,8 +327,8 @@ struct rox_create_ah_resp {
  * @mapping: Holds the ring
  * @ring: The ring of struct rox_recv_wqe. It never needs a doorbell.
  *
- * A resize moves the entries and both indices, unchanged, to the new ring. Keep
- * off the old one from the command on, unless that fails.
+ * A resize moves the entries and the header's counts, unchanged, to the new
+ * ring. Keep off the old one from the command on, unless that fails.
  *
  * MODIFY_SRQ has no core response, so write() has nowhere to return this. To
  * resize, use UVERBS_METHOD_INVOKE_WRITE with UVERBS_ATTR_UHW_OUT.
@@ -358,6 +381,13 @@ enum rox_cqe_flags {
 	ROX_CQE_WITH_GRH = 1 << 0,
 };
 
+/* How a message arrived. The values are those of mlx5's completions. */
+enum rox_packet_type {
+	ROX_PACKET_NONE = 0,
+	ROX_PACKET_IPV6 = 1,
+	ROX_PACKET_IPV4 = 2,
+};
+
 /**
  * struct rox_cqe - A completion
  * @wr_id: From the work request
@@ -370,6 +400,7 @@ enum rox_cqe_flags {
  * @status: As enum ibv_wc_status
  * @port_num: The local port
  * @flags: enum rox_cqe_flags
+ * @packet_type: For a receive that succeeded, enum rox_packet_type
  * @reserved: Zero
  */
 struct rox_cqe {
@@ -383,7 +414,8 @@ struct rox_cqe {
 	__u8 status;
 	__u8 port_num;
 	__u8 flags;
-	__u32 reserved[7];
+	__u8 packet_type;
+	__u8 reserved[27];
 };
 
 /* Completion counters */

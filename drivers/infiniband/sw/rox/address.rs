@@ -20,10 +20,11 @@ pub(crate) fn admit(av: &AddressVector, udata: Option<&mut Udata<'_>>) -> Result
         return Ok(());
     };
     let class = u32::from(av.traffic_class) << abi::ROX_AV_CLASS_SHIFT;
+    let sl = u32::from(av.sl & 0xf) << abi::ROX_AV_SL_SHIFT;
     udata.respond(&abi::rox_create_ah_resp {
         av: abi::rox_av {
             dgid: av.dgid,
-            flow: class | (av.flow_label & FLOW_LABEL),
+            flow: sl | class | (av.flow_label & FLOW_LABEL),
             sgid_index: av.sgid_index,
             port_num: av.port.try_into()?,
             hop_limit: av.hop_limit,
@@ -42,6 +43,7 @@ pub(crate) fn decode(av: &abi::rox_av) -> AddressVector {
         flow_label: av.flow & FLOW_LABEL,
         hop_limit: av.hop_limit,
         traffic_class: (av.flow >> abi::ROX_AV_CLASS_SHIFT) as u8,
+        sl: (av.flow >> abi::ROX_AV_SL_SHIFT) as u8,
         ..Default::default()
     }
 }

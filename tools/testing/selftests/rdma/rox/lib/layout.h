@@ -36,6 +36,12 @@ FIELD(struct rox_alloc_ucontext_resp, 48, 4, counter_count);
 FIELD(struct rox_alloc_ucontext_resp, 52, 4, counter_desc_size);
 FIELD(struct rox_alloc_ucontext_resp, 56, 4, qp_caps);
 
+SIZE(struct rox_query_device_resp, 16);
+FIELD(struct rox_query_device_resp, 0, 8, comp_mask);
+FIELD(struct rox_query_device_resp, 8, 8, raw_offset_ns);
+VALUE(ROX_QUERY_DEVICE_RAW_OFFSET, 1);
+VALUE(ROX_QUERY_DEVICE_UNREPORTED, 2);
+
 VALUE(ROX_CLOCK_GONE, 1);
 
 SIZE(struct rox_clock_page, 80);
@@ -53,6 +59,7 @@ VALUE(ROX_RING_OVERRUN, 8);
 SIZE(struct rox_ring_header, 192);
 FIELD(struct rox_ring_header, 0, 4, producer);
 FIELD(struct rox_ring_header, 64, 4, consumer);
+FIELD(struct rox_ring_header, 68, 4, unreported);
 FIELD(struct rox_ring_header, 128, 4, flags);
 
 SIZE(struct rox_ring_desc, 24);
@@ -85,6 +92,7 @@ FIELD(struct rox_av, 20, 2, sgid_index);
 FIELD(struct rox_av, 22, 1, port_num);
 FIELD(struct rox_av, 23, 1, hop_limit);
 VALUE(ROX_AV_CLASS_SHIFT, 20);
+VALUE(ROX_AV_SL_SHIFT, 28);
 
 SIZE(struct rox_datagram_args, 32);
 FIELD(struct rox_datagram_args, 0, 24, av);
@@ -157,6 +165,9 @@ VALUE(ROX_CQE_RECV_INV, 130);
 VALUE(ROX_CQE_RECV_WRITE_IMM, 131);
 
 VALUE(ROX_CQE_WITH_GRH, 1);
+VALUE(ROX_PACKET_NONE, 0);
+VALUE(ROX_PACKET_IPV6, 1);
+VALUE(ROX_PACKET_IPV4, 2);
 
 SIZE(struct rox_cqe, 64);
 FIELD(struct rox_cqe, 0, 8, wr_id);
@@ -169,6 +180,7 @@ FIELD(struct rox_cqe, 32, 1, opcode);
 FIELD(struct rox_cqe, 33, 1, status);
 FIELD(struct rox_cqe, 34, 1, port_num);
 FIELD(struct rox_cqe, 35, 1, flags);
+FIELD(struct rox_cqe, 36, 1, packet_type);
 
 VALUE(ROX_COMP_CNTR_REQUESTS, 0);
 VALUE(ROX_COMP_CNTR_BYTES, 1);
