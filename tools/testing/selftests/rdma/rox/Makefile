@@ -11,7 +11,7 @@ TEST_PROGS := decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh tr
 
 # The first two are for a kernel without COUNTERS_READ's items.
 TEST_PROGS_EXTENDED := stock.sh
-TEST_GEN_PROGS_EXTENDED := stock_test needs
+TEST_GEN_PROGS_EXTENDED := stock_test kernel_watch needs
 
 TEST_FILES := decode.py lib.sh nvme_lib.sh programs.sh
 

@@ -3,6 +3,14 @@
 # The shell tests' topology, which is that of lib/bed.h, and their reporting.
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+
+# Starts the script again under kernel_watch, unless a function is only borrowing these helpers.
+if [[ ! -v ROX_TEST_WATCH && ! -v FUNCNAME ]]; then
+	exec "$HERE/kernel_watch" "$BASH" "$0" "$@"
+fi
+WATCH=${ROX_TEST_WATCH:-}
+unset ROX_TEST_WATCH
+
 # shellcheck source=/dev/null
 source "$HERE/../../kselftest/ktap_helpers.sh"
 
@@ -118,9 +126,17 @@ says() {
 	return $status
 }
 
+# Whether the kernel has reported no fault since the last call. See lib/watch.h.
+kernel_is_quiet() {
+	local answer
+	echo >&"$WATCH" && read -ru "$WATCH" answer && ((answer == 0))
+}
+
 # check NAME COMMAND...: reports one test, with its output if it failed.
 check() {
-	if "${@:2}" >"$SCRATCH/output" 2>&1; then
+	local result=0
+	"${@:2}" >"$SCRATCH/output" 2>&1 || result=1
+	if kernel_is_quiet && ((result == 0)); then
 		ktap_test_pass "$1"
 	else
 		sed 's/^/# /' "$SCRATCH/output"

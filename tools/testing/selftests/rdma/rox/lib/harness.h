@@ -3,7 +3,14 @@
 #ifndef ROX_TEST_HARNESS_H
 #define ROX_TEST_HARNESS_H
 
+#include "kselftest.h"
+#include "watch.h"
+
+/* The harness has no hook that runs after each test, but it calls this with the test's result. */
+#define ksft_test_result_code(result, ...) \
+	ksft_test_result_code(fail_on_report(&(result)), __VA_ARGS__)
 #include "kselftest_harness.h"
+#undef ksft_test_result_code
 
 #include "bed.h"
 #include "needs.h"
@@ -16,14 +23,15 @@
 #define SOAK_TIMEOUT 3600
 
 /*
- * Like TEST_HARNESS_MAIN, but first calls @setup, once for all the tests. Further
- * arguments are for skip_without().
+ * Like TEST_HARNESS_MAIN, but watches the kernel's log, and first calls @setup, once
+ * for all the tests. Further arguments are for skip_without().
  */
 #define TEST_MAIN(setup, ...)							\
 int main(int argc, char **argv)							\
 {										\
 	static const char *const needs[] = { "ip", ##__VA_ARGS__, NULL };	\
 										\
+	watch_kernel();								\
 	skip_without(needs);							\
 	setup();								\
 	exit(test_harness_run(argc, argv));					\
