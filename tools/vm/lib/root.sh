@@ -15,9 +15,13 @@ install_host_packages() {
 
 	command -v apt-get >/dev/null || die "please install: ${missing[*]}"
 	say "installing on this host: ${missing[*]}"
-	as_root apt-get -q update >&2 || say "apt-get update failed; trying the lists at hand"
-	as_root env DEBIAN_FRONTEND=noninteractive \
-		apt-get -qy --no-install-recommends install "${missing[@]}" >&2
+	# apt gives up if it is busy, so builds that start together take turns, whatever their caches.
+	(
+		flock 9
+		as_root apt-get -q update || say "apt-get update failed; trying the lists at hand"
+		as_root env DEBIAN_FRONTEND=noninteractive \
+			apt-get -qy --no-install-recommends install "${missing[@]}"
+	) >&2 9</etc/apt
 }
 
 # Prints the Debian mirror that the host uses, or nothing if it uses none.
