@@ -83,7 +83,7 @@ pub enum Event {
     UnexpectedAck,
     /// `resp_remote_access_errors`: requests that the responder denied access.
     AccessDenied,
-    /// `rx_drop_invalid_request`: UC packets dropped for what would fail an RC QP.
+    /// `rx_drop_invalid_request`: UC and UD packets dropped for what would fail an RC QP.
     InvalidDropped,
 }
 

@@ -7,9 +7,10 @@
 //! 1. Pass each answer that has arrived to [`Requester::acknowledge`] or [`Requester::respond`].
 //! 2. While [`Requester::peek`] offers a burst, send it and call [`Requester::sent`]. An answer to
 //!    it is passed in after that. If there is a [`Requester::local_request`] instead, carry it out,
-//!    call [`Requester::executed`], and go on.
+//!    call [`Requester::executed`], and go on. If it has to wait, call [`Requester::stalled`].
 //! 3. Call [`Requester::poll_timer`], and arrange the run that it asks for.
-//! 4. If [`Requester::is_failed`], move the QP to ERR or SQE and then call [`Requester::flush`].
+//! 4. If [`Requester::is_failed`], move the QP to ERR or SQE, finish any
+//!    [`Requester::unfinished_local_request`], and then call [`Requester::flush`].
 //!
 //! Only `flush` completes a request in error, or [`Requester::complete_cause`] just before it, so
 //! whoever polls one finds the QP in that state.
@@ -163,6 +164,8 @@ pub struct Requester {
     responses_due: u8,
     /// `next` is at a local request, whose turn has come.
     local_due: bool,
+    /// `fresh` is a local request that has had to wait, and may have had part of its effect.
+    local_stalled: bool,
     /// The QP is in SQD.
     draining: bool,
     /// The first request that cannot be sent. The QP fails when it becomes the oldest.
@@ -212,6 +215,7 @@ impl Requester {
             fresh: index,
             responses_due: 0,
             local_due: false,
+            local_stalled: false,
             draining: false,
             fault: None,
             refusal: None,
@@ -267,7 +271,7 @@ impl Requester {
     /// Tells whether every request that has begun has completed, and none has failed.
     #[inline]
     pub fn is_drained(&self) -> bool {
-        self.acked.index == self.fresh && !self.is_failed()
+        self.acked.index == self.fresh && !self.local_stalled && !self.is_failed()
     }
 
     /// Returns from SQE to RTS, with the first request that [`Requester::flush`] has not completed.
@@ -316,7 +320,7 @@ impl Requester {
         }
         let burst = if rest.operation.has_response() {
             let fits = rest.psn_count(rest.mtu) <= Psn::HALF.wrapping_sub(in_flight);
-            (fits && self.responses_due < self.config.max_rd_atomic).then_some(rest)?
+            (fits && self.responses_due < self.config.max_rd_atomic.max(1)).then_some(rest)?
         } else {
             let to_ack = ACK_INTERVAL.wrapping_sub(packet % ACK_INTERVAL);
             let to_ack = to_ack.min(rest.packet_count());
@@ -344,7 +348,7 @@ impl Requester {
         loop {
             let index = self.next.index;
             if self.fault.is_some_and(|(faulty, _)| faulty == index)
-                || (self.draining && index == self.fresh)
+                || (self.draining && index == self.fresh && !self.local_stalled)
             {
                 return None;
             }
@@ -370,11 +374,31 @@ impl Requester {
         self.local_due.then_some(self.next.index)
     }
 
-    /// Records how that request ended. It completes once all earlier ones have.
+    /// Records that that request waits for its key's last user. It is offered again, even in SQD.
+    pub fn stalled(&mut self) {
+        self.local_stalled |= self.local_due;
+    }
+
+    /// Returns the index of a local request that was stalled when the requester failed.
+    ///
+    /// Its key may refuse new users already, and that cannot be taken back. So it is not flushed
+    /// until the driver has finished it, and has called [`Requester::executed`].
+    #[inline]
+    pub fn unfinished_local_request(&self) -> Option<u32> {
+        (self.local_stalled && self.is_failed()).then_some(self.fresh)
+    }
+
+    /// Records how a local request ended. It completes once all earlier ones have.
     pub fn executed(&mut self, queue: &mut impl SendQueue, result: Result<(), Status>) {
-        if !core::mem::take(&mut self.local_due) || self.state != State::Running {
+        let was_due = core::mem::take(&mut self.local_due);
+        if self.unfinished_local_request().is_some() {
+            self.local_stalled = false;
+            self.fresh = self.fresh.wrapping_add(result.is_ok().into());
+        }
+        if !was_due || self.state != State::Running {
             return;
         }
+        self.local_stalled = false;
         if let Err(status) = result {
             return self.stop_at(self.next.index, status);
         }
@@ -474,18 +498,27 @@ impl Requester {
 
     /// Completes up to `limit` requests of a failed requester, and tells whether more may remain.
     ///
-    /// The request that caused the failure gets its status, and the rest [`Status::Flushed`].
+    /// The request that caused the failure gets its status, and the rest [`Status::Flushed`]. But a
+    /// local request that has been carried out succeeds, since its key has changed.
     #[must_use]
     pub fn flush(&mut self, queue: &mut impl SendQueue, limit: u32) -> bool {
         let State::Failed(status) = &mut self.state else {
             return false;
         };
         for _ in 0..limit {
-            if queue.request(self.acked.index).is_none() {
+            let has_begun = self.acked.index != self.fresh;
+            let request = queue.request(self.acked.index);
+            let Some(request) = request.filter(|_| has_begun || !self.local_stalled) else {
                 return false;
-            }
-            queue.complete(core::mem::replace(status, Status::Flushed));
+            };
+            queue.complete(match request {
+                Ok(it) if has_begun && it.verb == Verb::Local => Status::Success,
+                _ => core::mem::replace(status, Status::Flushed),
+            });
             self.acked.index = self.acked.index.wrapping_add(1);
+            if !has_begun {
+                self.fresh = self.acked.index;
+            }
         }
         true
     }

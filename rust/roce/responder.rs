@@ -6,12 +6,13 @@
 //!
 //! 1. Pass each burst to [`Responder::receive`], and raise the events in its [`Outcome`].
 //! 2. While [`Responder::peek`] offers a response, send it and call [`Responder::sent`].
-//! 3. If [`Responder::is_failed`], move the QP to ERR and then call [`Responder::flush`].
+//! 3. If [`Responder::is_failed`], move the QP to ERR, finish any
+//!    [`Responder::unfinished_invalidation`], and then call [`Responder::flush`].
 //! 4. Send what [`Responder::take_ack`] returns.
 //!
 //! A responder that has failed still answers, up to its NAK. Only `flush` completes a receive in
 //! error, or [`Responder::complete_cause`] just before it, so whoever polls one finds the QP in
-//! ERR.
+//! ERR. The exception is an SRQ's receive that is too short for a UC or UD message.
 
 mod execute;
 mod reply;
@@ -61,6 +62,9 @@ pub trait ReceiveQueue {
     /// `None` means that none is posted. This is never called while there is a current receive.
     fn take_receive(&mut self) -> Option<Result<u32, Status>>;
 
+    /// Tells whether receives come from an SRQ, so that other QPs may need one that is taken.
+    fn is_shared(&self) -> bool;
+
     /// Completes the current receive.
     fn complete(&mut self, completion: &Completion);
 
@@ -76,7 +80,7 @@ pub trait ReceiveQueue {
 
 /// A [`ReceiveQueue`] together with one burst's payload, and the memory that it may go to.
 pub trait Sink: ReceiveQueue {
-    /// Tells whether the key gives that right to the whole range, which is empty only for a FLUSH.
+    /// Tells whether the key gives that right to the whole range, which is never empty.
     fn check(&mut self, reth: &Reth, right: Right) -> bool;
 
     /// Copies `length` bytes, never zero, from `offset` in the burst's payload to `target`.
@@ -88,7 +92,12 @@ pub trait Sink: ReceiveQueue {
     /// Changes an aligned word, if the key allows that, and returns what it held.
     fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError>;
 
+    /// Carries out a FLUSH, if the key allows that.
+    fn flush(&mut self, reth: &Reth, flush: Flush) -> Result<(), PlaceError>;
+
     /// Invalidates a key, so that nothing uses it once this has succeeded.
+    ///
+    /// After [`PlaceError::Later`] the key may refuse new users already.
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError>;
 }
 
@@ -108,8 +117,6 @@ pub enum Right {
     Write,
     /// To read it.
     Read,
-    /// To flush it. Granting this carries it out.
-    Flush(Flush),
 }
 
 /// What a QP's access flags let its peer do.
@@ -161,6 +168,19 @@ pub struct Completion {
     pub solicited: bool,
 }
 
+impl Completion {
+    fn error(status: Status) -> Self {
+        Self {
+            status,
+            kind: Kind::Send,
+            byte_len: 0,
+            immediate: None,
+            invalidated: None,
+            solicited: false,
+        }
+    }
+}
+
 /// The messages that consume a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -209,7 +229,7 @@ enum State {
     Failed(Status),
 }
 
-/// The state of a QP's receive half. `S` holds a [`Resource`] for each of `max_dest_rd_atomic`.
+/// The state of a QP's receive half. `S` holds [`Resource::count_for`] resources.
 #[derive(Clone, Debug)]
 pub struct Responder<S> {
     state: State,
@@ -219,6 +239,10 @@ pub struct Responder<S> {
     message: Option<Message>,
     /// What [`ReceiveQueue::take_receive`] said of the current receive.
     receive: Option<Result<u32, Status>>,
+    /// The completion of a SEND that is placed whole, and waits for its key's last user.
+    invalidating: Option<Completion>,
+    /// The last PSN of the latest request that has a response.
+    last_response: Option<Psn>,
     reply: Reply,
     resources: Resources<S>,
     /// A request has arrived.
@@ -240,6 +264,8 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             msn: 0,
             message: None,
             receive: None,
+            invalidating: None,
+            last_response: None,
             reply: Reply::default(),
             resources: Resources::new(resources),
             established: false,
@@ -377,10 +403,18 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             return self.reply.out_of_sequence(reach);
         }
         queue.count(Event::DuplicateRequest, piece.packet_count());
-        if !piece.operation.has_response() {
-            self.reply.acknowledge();
-        } else if self.config.rights.allow(piece.operation) {
-            self.resources.answer_again(piece, self.config.mtu);
+        if piece.operation.has_response() {
+            if self.config.rights.allow(piece.operation) {
+                self.resources.answer_again(piece, self.config.mtu);
+            }
+            return;
+        }
+        // The ACK may cover all that was executed since, unless some of that needs a response.
+        let psn = piece.end().minus(1);
+        let executed_since = self.config.psn.since(psn);
+        match self.last_response {
+            Some(it) if it.since(psn) < executed_since => self.reply.acknowledge_duplicate(psn),
+            _ => self.reply.acknowledge(),
         }
     }
 
@@ -404,12 +438,18 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         }
         if self.config.service == Service::Rc {
             self.reply.fatal(nak);
-        } else if !matches!(error, Error::TooLong | Error::Local(_)) {
-            // Only trouble with its own receive fails an unreliable QP.
+        } else if !matches!(error, Error::Local(_)) {
+            // Only a receive that its owner got wrong fails an unreliable QP. No sender can.
             queue.count(Event::InvalidDropped, 1);
             self.message = None;
+            // A receive cannot go back to its SRQ, and kept here it would be lost to the other QPs.
+            if matches!(error, Error::TooLong) && queue.is_shared() {
+                self.receive = None;
+                queue.complete(&Completion::error(status));
+            }
             return None;
         }
+        self.invalidating = None;
         self.state = State::Failed(if uses_receive {
             status
         } else {
@@ -441,6 +481,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     /// Records that the answer from the last [`Responder::peek`] has left.
     #[inline]
     pub fn sent(&mut self, queue: &mut impl ReceiveQueue, answer: &Answer) {
+        self.reply.acknowledged_before(answer.response.psn);
         if let Some(bytes) = self.resources.sent(&answer.response) {
             queue.served(Transfer::Read, Some(bytes));
         }
@@ -493,6 +534,23 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         matches!(self.state, State::Failed(_))
     }
 
+    /// Returns the key that a SEND had begun to invalidate when the responder failed.
+    ///
+    /// That cannot be taken back. So nothing is flushed until the driver has finished it, and has
+    /// called [`Responder::invalidated`].
+    #[inline]
+    pub fn unfinished_invalidation(&self) -> Option<u32> {
+        self.invalidating.filter(|_| self.is_failed())?.invalidated
+    }
+
+    /// Records how that ended. If it succeeded, so does the SEND's receive.
+    #[cold]
+    pub fn invalidated(&mut self, queue: &mut impl ReceiveQueue, succeeded: bool) {
+        if let Some(completion) = self.invalidating.take().filter(|_| succeeded) {
+            self.finish(queue, &completion);
+        }
+    }
+
     /// Completes the receive that a failing request used, if it used one, and no other.
     #[cold]
     pub fn complete_cause(&mut self, queue: &mut impl ReceiveQueue) {
@@ -506,21 +564,15 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     /// A receive that the failing request used gets its status, and the rest [`Status::Flushed`].
     #[must_use]
     pub fn flush(&mut self, queue: &mut impl ReceiveQueue, limit: u32) -> bool {
-        let State::Failed(status) = &mut self.state else {
+        let (State::Failed(status), None) = (&mut self.state, self.invalidating) else {
             return false;
         };
         for _ in 0..limit {
             if self.receive.take().is_none() && queue.take_receive().is_none() {
                 return false;
             }
-            queue.complete(&Completion {
-                status: core::mem::replace(status, Status::Flushed),
-                kind: Kind::Send,
-                byte_len: 0,
-                immediate: None,
-                invalidated: None,
-                solicited: false,
-            });
+            let status = core::mem::replace(status, Status::Flushed);
+            queue.complete(&Completion::error(status));
         }
         true
     }

@@ -72,13 +72,16 @@ impl Request {
             (Verb::Local, _) => true,
             (Verb::SendInvalidate(_), service) => service == Service::Rc,
             (Verb::Remote { operation, .. }, service) => {
-                let responds = service == Service::Rc && config.max_rd_atomic != 0;
+                // rxe does not count a FLUSH against `max_rd_atomic`, so it needs none there.
+                let has_room =
+                    config.max_rd_atomic != 0 || matches!(operation, Operation::Flush(_));
+                let responds = service == Service::Rc && has_room;
                 operation == Operation::Write || (operation.has_response() && responds)
             }
         };
         let fits = match self.operation() {
             Some(Operation::Atomic(Atomic::CompareSwap { .. } | Atomic::FetchAdd(_))) => {
-                self.length == ATOMIC_LEN
+                (ATOMIC_LEN..=MAX_MESSAGE).contains(&self.length)
             }
             Some(_) if config.service == Service::Ud => self.length <= config.mtu.bytes(),
             _ => self.length <= MAX_MESSAGE,

@@ -125,7 +125,8 @@ fn needs_receive(burst: &Burst) -> bool {
 impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     /// Executes packets that are in sequence, whose payload is at `offset` in the sink's.
     ///
-    /// A refusal changes nothing here, except that a receive may have become the current one.
+    /// A refusal changes nothing here, except that a receive may have become the current one, and
+    /// an invalidation may have begun.
     #[inline]
     pub(super) fn execute(
         &mut self,
@@ -149,6 +150,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.reply.executed(psns);
         self.msn = msn;
         if piece.operation.has_response() {
+            self.last_response = Some(self.config.psn.minus(1));
             self.reply.responded();
         } else if piece.ack_request && self.config.service == Service::Rc {
             self.reply.acknowledge();
@@ -219,7 +221,9 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                 };
                 (content, Event::AtomicReceived)
             }
-            Operation::Flush(flush) if sink.check(reth, Right::Flush(flush)) => {
+            Operation::Flush(flush) => {
+                (sink.flush(reth, flush))
+                    .map_err(|error| Refusal::of(error, Error::Access, false))?;
                 (Content::Empty, Event::FlushReceived)
             }
             Operation::Read if reth.length == 0 || sink.check(reth, Right::Read) => {
@@ -277,45 +281,51 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                 Error::Local(Status::LocalProtection),
             )
         };
-        if length != 0 {
+        let completion = Completion {
+            status: Status::Success,
+            kind: match piece.operation {
+                Operation::Send => Kind::Send,
+                _ => Kind::Write,
+            },
+            byte_len: end,
+            immediate: piece.immediate,
+            invalidated: piece.invalidate,
+            solicited: piece.solicited,
+        };
+        // A packet that has waited for its key is in place, and its memory may have had that key.
+        let is_placed = self.invalidating.take().is_some_and(|it| it == completion);
+        if length != 0 && !is_placed {
             (sink.place(offset, length, target))
                 .map_err(|error| Refusal::of(error, bad_key, uses_receive))?;
         }
         if let Some(rkey) = piece.invalidate {
-            (sink.invalidate(rkey)).map_err(|error| Refusal::of(error, Error::Invalidate, true))?;
+            let result = sink.invalidate(rkey);
+            self.invalidating = (result == Err(PlaceError::Later)).then_some(completion);
+            result.map_err(|error| Refusal::of(error, Error::Invalidate, true))?;
         }
 
         message.placed = end;
         self.message = (!piece.last).then_some(message);
         if piece.last {
-            self.finish(sink, piece, end);
+            self.finish(sink, &completion);
         }
         Ok(())
     }
 
-    /// Counts and completes the message of `byte_len` bytes that `piece` has ended.
+    /// Counts a SEND or a WRITE that has ended, and completes its receive if it has one.
     #[inline]
-    fn finish(&mut self, queue: &mut impl ReceiveQueue, piece: &Burst, byte_len: u32) {
-        let kind = if piece.operation == Operation::Send {
+    pub(super) fn finish(&mut self, queue: &mut impl ReceiveQueue, completion: &Completion) {
+        if completion.kind == Kind::Send {
             queue.count(Event::SendReceived, 1);
-            Kind::Send
         } else {
             queue.count(Event::WriteReceived, 1);
-            queue.served(Transfer::Write, Some(byte_len));
-            if piece.immediate.is_none() {
+            queue.served(Transfer::Write, Some(completion.byte_len));
+            if completion.immediate.is_none() {
                 return;
             }
             queue.count(Event::WriteImmReceived, 1);
-            Kind::Write
-        };
+        }
         self.receive = None;
-        queue.complete(&Completion {
-            status: Status::Success,
-            kind,
-            byte_len,
-            immediate: piece.immediate,
-            invalidated: piece.invalidate,
-            solicited: piece.solicited,
-        });
+        queue.complete(completion);
     }
 }

@@ -10,13 +10,25 @@ use crate::{
     Syndrome, //
 };
 
-/// The answer that is owed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Owed {
+    /// An ACK of the last packet executed, which belongs to a SEND or a WRITE.
+    Ack,
+    /// An ACK of this duplicate packet, and of nothing after it.
+    AckOfDuplicate(Psn),
+    /// A NAK or an RNR NAK of the expected packet.
+    Nak(Syndrome),
+}
+
+const SEQUENCE_NAK: Owed = Owed::Nak(Syndrome::Nak(Nak::Sequence));
+
+/// The answer that is owed. One stands for all the packets that have asked since the last.
 ///
-/// It has no PSN until it is taken. Then an ACK names the last packet executed and a NAK the next
-/// one, so either acknowledges all that a packet has asked for.
+/// An ACK never names a PSN of a READ, an atomic or a FLUSH. rxe's requester would take it for the
+/// response, and complete the request without its data.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Reply {
-    owed: Option<Syndrome>,
+    owed: Option<Owed>,
     /// While a NAK is owed: how far beyond the expected PSN the dropped packets reach.
     dropped: u32,
     /// A NAK for the expected PSN has been sent, so later packets get no answer.
@@ -27,13 +39,32 @@ impl Reply {
     /// Owes an ACK, unless a NAK is owed.
     #[inline]
     pub(super) fn acknowledge(&mut self) {
-        self.owed.get_or_insert(Syndrome::Ack);
+        if !self.is_nak() {
+            self.owed = Some(Owed::Ack);
+        }
+    }
+
+    /// Owes an ACK of the duplicate packet `psn`, unless what is owed acknowledges that too.
+    pub(super) fn acknowledge_duplicate(&mut self, psn: Psn) {
+        self.acknowledged_before(psn);
+        self.owed.get_or_insert(Owed::AckOfDuplicate(psn));
+    }
+
+    /// Drops the ACK of a duplicate before `psn`, because an answer at `psn` takes its place.
+    ///
+    /// Sent after a response, that ACK would be stale, and rxe mistakes one for the end of a READ.
+    #[inline]
+    pub(super) fn acknowledged_before(&mut self, psn: Psn) {
+        (self.owed)
+            .take_if(|owed| matches!(owed, Owed::AckOfDuplicate(it) if psn.since(*it) < Psn::HALF));
     }
 
     /// Notes that a response is owed, which acknowledges all before it.
     #[inline]
     pub(super) fn responded(&mut self) {
-        self.owed.take_if(|owed| *owed == Syndrome::Ack);
+        if !self.is_nak() {
+            self.owed = None;
+        }
     }
 
     /// Notes that `packets` were executed.
@@ -44,8 +75,8 @@ impl Reply {
             // The missing packets came before the NAK left. It stands for any that still are.
             self.dropped = self.dropped.saturating_sub(packets);
             self.owed = Some(match self.dropped {
-                0 => Syndrome::Ack,
-                _ => Syndrome::Nak(Nak::Sequence),
+                0 => Owed::Ack,
+                _ => SEQUENCE_NAK,
             });
         }
     }
@@ -56,37 +87,38 @@ impl Reply {
             if self.silent {
                 return;
             }
-            self.owed = Some(Syndrome::Nak(Nak::Sequence));
+            self.owed = Some(SEQUENCE_NAK);
         }
         self.dropped = self.dropped.max(reach);
     }
 
     /// Notes that the expected packet found no receive.
     pub(super) fn not_ready(&mut self, wait: RnrTimer) {
-        self.owed = Some(Syndrome::Rnr(wait));
+        self.owed = Some(Owed::Nak(Syndrome::Rnr(wait)));
         self.dropped = self.dropped.max(1);
     }
 
     /// Notes that the expected packet failed the responder. Nothing is noted after this.
     pub(super) fn fatal(&mut self, nak: Nak) {
-        self.owed = Some(Syndrome::Nak(nak));
+        self.owed = Some(Owed::Nak(Syndrome::Nak(nak)));
     }
 
     #[inline]
     pub(super) fn is_nak(&self) -> bool {
-        self.owed.is_some_and(|owed| owed != Syndrome::Ack)
+        matches!(self.owed, Some(Owed::Nak(_)))
     }
 
     /// Takes the answer.
     #[inline]
     pub(super) fn take(&mut self, expected: Psn, msn: u32) -> Option<Ack> {
-        let syndrome = self.owed.take()?;
-        let psn = if syndrome == Syndrome::Ack {
-            expected.minus(1)
-        } else {
-            self.silent = true;
-            self.dropped = 0;
-            expected
+        let (psn, syndrome) = match self.owed.take()? {
+            Owed::Ack => (expected.minus(1), Syndrome::Ack),
+            Owed::AckOfDuplicate(psn) => (psn, Syndrome::Ack),
+            Owed::Nak(syndrome) => {
+                self.silent = true;
+                self.dropped = 0;
+                (expected, syndrome)
+            }
         };
         Some(Ack { psn, syndrome, msn })
     }

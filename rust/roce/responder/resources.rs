@@ -42,6 +42,18 @@ pub struct Resource {
     answered: bool,
 }
 
+impl Resource {
+    /// Returns how many a responder needs for this `max_dest_rd_atomic`.
+    ///
+    /// rxe and mlx5 round `max_rd_atomic` up to a power of two, and can ask again for any of those.
+    pub fn count_for(max_dest_rd_atomic: u8) -> usize {
+        match usize::from(max_dest_rd_atomic) {
+            0 => 0,
+            depth => depth.next_power_of_two(),
+        }
+    }
+}
+
 /// Response packets to send, and where their payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Answer {

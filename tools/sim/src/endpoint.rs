@@ -2,7 +2,10 @@
 
 //! One side's QP, and what has been seen of it.
 
-use std::collections::VecDeque;
+use std::collections::{
+    BTreeSet,
+    VecDeque, //
+};
 
 use roce::{
     responder::{
@@ -14,6 +17,10 @@ use roce::{
 };
 
 use crate::{
+    foreign::{
+        self,
+        Flaw, //
+    },
     queues::{
         Receives,
         Sends, //
@@ -47,6 +54,8 @@ pub(crate) enum Phase {
 pub struct Endpoint {
     pub(crate) requester: Requester,
     pub(crate) responder: Responder,
+    /// The transport of a side that is not rox. The two above are then never run.
+    pub(crate) foreign: Option<foreign::Qp>,
     /// Its send queue.
     pub sends: Sends,
     /// Its receive queue and memory.
@@ -65,16 +74,18 @@ pub struct Endpoint {
     pub(crate) inbox: VecDeque<Datagram>,
     pub(crate) deadline: Option<u64>,
     pub(crate) run_pending: bool,
+    /// The local request that it has begun last has had to wait.
+    pub(crate) local_stalled: bool,
     /// How many completions its user has acted on.
     pub(crate) polled: usize,
 }
 
 impl Endpoint {
     /// Makes a QP in RTS.
-    pub(crate) fn new(outgoing: &Flow, incoming: &Flow) -> Self {
+    pub(crate) fn new(outgoing: &Flow, incoming: &Flow, is_foreign: bool) -> Self {
         let mut requester = Requester::new(outgoing.base);
         requester.start(outgoing.config);
-        let resources = vec![Resource::default(); incoming.max_dest_rd_atomic.into()];
+        let resources = vec![Resource::default(); Resource::count_for(incoming.max_dest_rd_atomic)];
         let mut responder = Responder::new(resources);
         responder.configure(responder::Config {
             service: incoming.config.service,
@@ -82,6 +93,15 @@ impl Endpoint {
             mtu: incoming.config.mtu,
             min_rnr_timer: incoming.min_rnr_timer,
             rights: ALL_RIGHTS,
+        });
+
+        let foreign = is_foreign.then(|| foreign::Qp {
+            requester: foreign::Requester::new(outgoing.base, outgoing.config),
+            responder: foreign::Responder::new(
+                incoming.config,
+                incoming.min_rnr_timer,
+                incoming.max_dest_rd_atomic,
+            ),
         });
 
         let mut sends = Sends {
@@ -100,6 +120,7 @@ impl Endpoint {
         Self {
             requester,
             responder,
+            foreign,
             sends,
             receives,
             events: Vec::new(),
@@ -111,7 +132,13 @@ impl Endpoint {
             inbox: VecDeque::new(),
             deadline: None,
             run_pending: false,
+            local_stalled: false,
             polled: 0,
         }
+    }
+
+    /// Returns where a side that is not rox would have gone wrong, had it been rxe.
+    pub fn flaws(&self) -> BTreeSet<Flaw> {
+        (self.foreign.as_ref()).map_or_else(BTreeSet::new, foreign::Qp::flaws)
     }
 }

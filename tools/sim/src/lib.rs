@@ -2,12 +2,13 @@
 
 //! A simulator for the `roce` crate, and the parts that its tests are built from.
 //!
-//! A seed makes a [`Scenario`]. A [`World`] plays it between two real endpoints in virtual time,
-//! and a model judges the result from the scenario alone. [`explore`] does that for many seeds,
-//! and shrinks a scenario that fails.
+//! A seed makes a [`Scenario`]. A [`World`] plays it in virtual time between two endpoints, each of
+//! which is rox's transport or a peer like rxe. A model judges the result from the scenario alone.
+//! [`explore`] does that for many seeds, and shrinks a scenario that fails.
 
 pub mod codec;
 mod endpoint;
+mod foreign;
 pub mod hostile;
 mod link;
 mod model;
@@ -19,6 +20,7 @@ mod world;
 
 pub use crate::{
     endpoint::Endpoint,
+    foreign::Flaw,
     random::{
         for_each_seed,
         Rng, //

@@ -25,9 +25,9 @@ use roce::{
 
 pub(crate) use self::unreliable::check_arrival;
 use crate::{
+    foreign,
     queues::Receives,
     scenario::{
-        Flow,
         Message,
         Mistake, //
     },
@@ -44,14 +44,19 @@ pub(crate) fn gid(scenario: &Scenario, side: usize) -> Ipv6Addr {
 }
 
 /// Checks that a request may begin when that many have completed.
-pub(crate) fn check_begin(flow: &Flow, completed: usize, position: usize) {
+pub(crate) fn check_begin(scenario: &Scenario, side: usize, completed: usize, position: usize) {
+    let flow = &scenario.flows[side];
     let (message, earlier) = (
         &flow.messages[position],
         &flow.messages[completed..position],
     );
     let responses_due = earlier.iter().filter(|m| m.has_response()).count();
     if message.has_response() {
-        assert!(responses_due < flow.config.max_rd_atomic.into());
+        let depth = match scenario.foreign[side] {
+            true => foreign::depth(flow.config.max_rd_atomic),
+            false => flow.config.max_rd_atomic.into(),
+        };
+        assert!(responses_due < depth);
     }
     if message.request.fence {
         assert_eq!(responses_due, 0, "passed a fence");

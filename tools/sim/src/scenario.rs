@@ -144,6 +144,8 @@ impl Flow {
 pub struct Scenario {
     /// What each side sends.
     pub flows: [Flow; 2],
+    /// Which sides are not rox, but a peer like rxe. That needs [`Path::Wire`].
+    pub foreign: [bool; 2],
     /// How it travels.
     pub path: Path,
     /// The addresses are IPv6.
@@ -181,6 +183,7 @@ impl Scenario {
         let mtu = Mtu::from_code(rng.pick(&[1, 1, 1, 2, 3, 4, 5])).unwrap();
         Self {
             flows: [(); 2].map(|()| Flow::random(rng, service, mtu)),
+            foreign: [false; 2],
             path,
             ipv6: rng.percent(50),
             latency: rng.range(1_000..=100_000).into(),
@@ -254,7 +257,8 @@ impl Scenario {
     /// Lets each side have more requests wait for a response than its peer remembers.
     pub fn with_too_few_resources(mut self, rng: &mut Rng) -> Self {
         for flow in &mut self.flows {
-            flow.config.max_rd_atomic = flow.max_dest_rd_atomic + rng.pick(&[1, 16]);
+            let remembered = flow.max_dest_rd_atomic.next_power_of_two();
+            flow.config.max_rd_atomic = remembered + rng.pick(&[1, 16]);
         }
         self
     }
@@ -291,6 +295,7 @@ impl fmt::Display for Scenario {
             "{path:?}, IPv6 {ipv6}, latency {latency}, stalls {stalls}, cut at {cut_at:?}"
         )?;
         writeln!(f, "{harm:?}")?;
+        writeln!(f, "foreign {:?}", self.foreign)?;
         for (name, flow) in ["A", "B"].iter().zip(&self.flows) {
             writeln!(f, "{name}: {:?}, pauses {:?}", flow.config, flow.pauses)?;
             writeln!(

@@ -5,6 +5,7 @@
 //! An endpoint runs only when a post, a packet, its timer or its own leftover work asks for it.
 //! A wake-up that the transport forgets therefore shows as work that never completes.
 
+mod foreign;
 mod receive;
 mod send;
 
@@ -80,10 +81,12 @@ impl<'a> World<'a> {
     /// endpoints. With `tracing`, it prints every burst and answer.
     pub fn play(scenario: &'a Scenario, tracing: bool) -> [Endpoint; 2] {
         let flows = &scenario.flows;
+        let end =
+            |side: usize| Endpoint::new(&flows[side], &flows[1 - side], scenario.foreign[side]);
         let mut world = Self {
             scenario,
             rng: Rng::new(scenario.schedule),
-            ends: [0, 1].map(|side| Endpoint::new(&flows[side], &flows[1 - side])),
+            ends: [0, 1].map(end),
             now: 0,
             agenda: BTreeMap::new(),
             scheduled: 0,
@@ -96,7 +99,7 @@ impl<'a> World<'a> {
                 }
                 world.schedule(message.post_at, side, Step::PostSend);
             }
-            for &time in &flow.pauses {
+            for &time in flow.pauses.iter().filter(|_| !scenario.foreign[side]) {
                 world.schedule(time, side, Step::Pause);
             }
         }
@@ -161,24 +164,36 @@ impl<'a> World<'a> {
     fn run(&mut self, side: usize) {
         self.ends[side].run_pending = false;
         self.ends[side].sends.now = self.now;
+        match self.scenario.foreign[side] {
+            true => self.run_foreign(side),
+            false => self.run_rox(side),
+        }
+        self.poll(side);
+        model::check_step(self.scenario, &self.ends);
+    }
+
+    fn run_rox(&mut self, side: usize) {
         self.read_inbox(side);
         self.send(side);
 
         let end = &mut self.ends[side];
         match end.requester.poll_timer(&mut end.sends) {
-            Wake::Never => end.deadline = None,
+            Wake::Never => self.set_timer(side, None),
             Wake::Now => self.wake(side),
-            Wake::At(time) => {
-                assert!(time > self.now, "a deadline in the past");
-                if end.deadline.replace(time) != Some(time) {
-                    self.schedule(time, side, Step::Timer);
-                }
-            }
+            Wake::At(time) => self.set_timer(side, Some(time)),
         }
         self.note_drained(side);
         self.flush(side);
-        self.poll(side);
-        model::check_step(self.scenario, &self.ends);
+    }
+
+    fn set_timer(&mut self, side: usize, deadline: Option<u64>) {
+        let old = mem::replace(&mut self.ends[side].deadline, deadline);
+        if let Some(time) = deadline {
+            assert!(time > self.now, "a deadline in the past");
+            if old != deadline {
+                self.schedule(time, side, Step::Timer);
+            }
+        }
     }
 
     fn note_drained(&mut self, side: usize) {
@@ -199,7 +214,8 @@ impl<'a> World<'a> {
         let end = &mut self.ends[side];
         // With too few of them, fewer still could forget a response that is owed.
         if flows[1 - side].config.max_rd_atomic <= flows[1 - side].max_dest_rd_atomic {
-            (end.responder).set_resources(vec![Resource::default(); resources.into()]);
+            (end.responder)
+                .set_resources(vec![Resource::default(); Resource::count_for(resources)]);
         }
         end.requester.reconfigure(flows[side].config);
         end.requester.set_draining(false);
@@ -213,6 +229,13 @@ impl<'a> World<'a> {
         if end.responder.is_failed() || (end.requester.is_failed() && is_reliable) {
             end.requester.fail();
             end.responder.fail();
+        }
+        if end.requester.unfinished_local_request().is_some() {
+            end.requester.executed(&mut end.sends, Ok(()));
+        }
+        if let Some(rkey) = end.responder.unfinished_invalidation() {
+            assert_eq!(end.receives.revoked.take(), Some(rkey));
+            end.responder.invalidated(&mut end.receives, true);
         }
         let more_sends = end.requester.flush(&mut end.sends, 3);
         let more_receives = end.responder.flush(&mut end.receives, 3);
@@ -248,8 +271,8 @@ impl<'a> World<'a> {
     }
 
     /// Chooses whether memory is ready for one burst.
-    fn stall(&mut self) -> Stall {
-        let stalls = self.rng.percent(self.scenario.stalls);
+    fn stall(&mut self, side: usize) -> Stall {
+        let stalls = self.rng.percent(self.scenario.stalls) && !self.scenario.foreign[side];
         Stall(stalls.then(|| self.rng.pick(&[0, 0, 1, 2])))
     }
 

@@ -41,7 +41,7 @@ pub(super) fn check_done(done: &[Message], receiver: &Receives) {
 }
 
 pub(super) fn check_end(scenario: &Scenario, flow: &Flow, sender: &Endpoint, receiver: &Endpoint) {
-    let good = check_sender(scenario, flow, &sender.sends.completed);
+    let good = check_sender(scenario, flow, sender);
     memory::check_results(&flow.messages, good, &sender.sends);
 
     let remote = flow.messages.iter().filter(|m| m.operation().is_some());
@@ -49,18 +49,29 @@ pub(super) fn check_end(scenario: &Scenario, flow: &Flow, sender: &Endpoint, rec
     let split = remote.split_at_checked(executed(&receiver.receives));
     let (done, undone) = split.expect("more was executed than was sent");
     check_effects(done, undone.first().copied(), &receiver.receives);
-    check_errors(done, undone.first().copied(), receiver);
+    // How a responder tells its own user of an error differs from one device to the next.
+    if receiver.foreign.is_none() {
+        check_errors(done, undone.first().copied(), receiver);
+    }
     if good == flow.messages.len() {
         check_totals(flow, sender, receiver);
     }
 }
 
 /// Checks that a failure has a cause, and returns how many requests succeeded.
-fn check_sender(scenario: &Scenario, flow: &Flow, statuses: &[Status]) -> usize {
+fn check_sender(scenario: &Scenario, flow: &Flow, sender: &Endpoint) -> usize {
+    let statuses = &sender.sends.completed;
     let good = successes(statuses);
     let failure = statuses.get(good).copied();
-    let mut rest = statuses.iter().skip(good + 1);
-    assert!(rest.all(|&s| s == Status::Flushed), "{statuses:?}");
+    for (i, (message, &status)) in flow.messages.iter().zip(statuses).enumerate().skip(good) {
+        // A local request succeeds if and only if it was carried out.
+        let took_effect =
+            message.operation().is_none() && message.mistake.is_none() && i < sender.begun;
+        match took_effect {
+            true => assert_eq!(status, Status::Success, "local request {i}"),
+            false => assert!(i == good || status == Status::Flushed, "{statuses:?}"),
+        }
+    }
 
     let Some((position, mistake)) = flow.mistake() else {
         // A lost response that the responder has forgotten is lost for good.
@@ -122,6 +133,8 @@ fn check_effects(done: &[&Message], next: Option<&Message>, queue: &Receives) {
         }
     }
     assert_eq!(queue.flushes, flushes);
+    let is_flushed = queue.statuses().contains(&Status::Flushed);
+    assert!(queue.revoked.is_none() || !is_flushed, "a key has gone");
 
     // Only the next message can have been begun.
     let partial = queue.placed.checked_sub(placed).expect("bytes are missing");

@@ -73,6 +73,8 @@ pub struct Received {
 pub struct Receives {
     /// The receives not yet taken.
     pub posted: VecDeque<Receive>,
+    /// They are an SRQ's.
+    pub shared: bool,
     current: Option<(Receive, Vec<u8>)>,
     /// The completed receives.
     pub completed: Vec<Received>,
@@ -80,6 +82,8 @@ pub struct Receives {
     pub memory: Vec<u8>,
     /// The valid keys. Each gives every right to the whole region.
     pub keys: BTreeSet<u32>,
+    /// A key whose invalidation has begun and has had to wait.
+    pub revoked: Option<u32>,
     /// When the region, a receive or a key is not ready.
     pub stall: Stall,
     /// From this offset on, placing in the region fails so.
@@ -129,7 +133,6 @@ impl Receives {
         Delivery {
             queue: self,
             payload,
-            placed: 0,
         }
     }
 }
@@ -140,6 +143,10 @@ impl ReceiveQueue for Receives {
         let receive = self.posted.pop_front()?;
         self.current = Some((receive, Vec::new()));
         Some(receive.capacity)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.shared
     }
 
     fn complete(&mut self, completion: &Completion) {
@@ -163,13 +170,15 @@ impl ReceiveQueue for Receives {
 struct Delivery<'a> {
     queue: &'a mut Receives,
     payload: &'a [u8],
-    /// The bytes of the latest placement.
-    placed: usize,
 }
 
 impl ReceiveQueue for Delivery<'_> {
     fn take_receive(&mut self) -> Option<Result<u32, Status>> {
         self.queue.take_receive()
+    }
+
+    fn is_shared(&self) -> bool {
+        self.queue.shared
     }
 
     fn complete(&mut self, completion: &Completion) {
@@ -186,19 +195,20 @@ impl ReceiveQueue for Delivery<'_> {
 }
 
 impl Sink for Delivery<'_> {
-    fn check(&mut self, reth: &Reth, right: Right) -> bool {
-        let Right::Flush(flush) = right else {
-            assert_ne!(reth.length, 0, "an empty range needs no key");
-            return self.queue.range(reth).is_some();
-        };
+    fn check(&mut self, reth: &Reth, _: Right) -> bool {
+        assert_ne!(reth.length, 0, "an empty range needs no key");
+        self.queue.range(reth).is_some()
+    }
+
+    fn flush(&mut self, reth: &Reth, flush: Flush) -> Result<(), PlaceError> {
         let allowed = match flush.whole_region {
             true => self.queue.keys.contains(&reth.rkey),
             false => self.queue.range(reth).is_some(),
         };
-        if allowed {
-            self.queue.flushes.push((self.queue.placed, flush));
-        }
-        allowed
+        allowed.then_some(()).ok_or(PlaceError::Destination)?;
+        self.queue.stall.access()?;
+        self.queue.flushes.push((self.queue.placed, flush));
+        Ok(())
     }
 
     fn place(&mut self, offset: u32, length: u32, target: Target) -> Result<(), PlaceError> {
@@ -235,7 +245,6 @@ impl Sink for Delivery<'_> {
             return Err(error);
         }
         self.queue.placed += length;
-        self.placed = length;
         Ok(())
     }
 
@@ -256,14 +265,11 @@ impl Sink for Delivery<'_> {
     }
 
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {
-        let result = self.queue.stall.access().and_then(|()| {
-            let removed = self.queue.keys.remove(&rkey);
-            removed.then_some(()).ok_or(PlaceError::Destination)
-        });
-        if result.is_err() {
-            // The packet was not executed, so its payload may be placed again.
-            self.queue.placed -= self.placed;
+        // As in the driver, a key refuses new users while it waits for the old ones.
+        let queue = &mut *self.queue;
+        if !queue.keys.remove(&rkey) && queue.revoked.take() != Some(rkey) {
+            return Err(PlaceError::Destination);
         }
-        result
+        (queue.stall.access()).inspect_err(|_| queue.revoked = Some(rkey))
     }
 }

@@ -87,10 +87,13 @@ impl World<'_> {
         });
         let payload = datagram.as_deref().unwrap_or(payload);
 
-        self.ends[side].receives.stall = self.stall();
+        self.ends[side].receives.stall = self.stall(side);
         let end = &mut self.ends[side];
         let before = model::executed(&end.receives);
-        let outcome = (end.responder).receive(&mut end.receives.sink(payload), burst);
+        let outcome = match &mut end.foreign {
+            Some(qp) => (qp.responder).receive(&mut end.receives.sink(payload), burst),
+            None => (end.responder).receive(&mut end.receives.sink(payload), burst),
+        };
         end.events.extend(outcome.event);
         end.first_requests += u32::from(outcome.first_request);
         self.trace(side, format_args!("gets {burst:?}: {outcome:?}"));
@@ -115,7 +118,7 @@ impl World<'_> {
         response: &Response,
         payload: &[u8],
     ) -> Result<(), Deferred> {
-        self.ends[side].sends.stall = self.stall();
+        self.ends[side].sends.stall = self.stall(side);
         let end = &mut self.ends[side];
         let result = (end.requester).respond(&mut end.sends.sink(payload), response);
         self.trace(side, format_args!("gets {response:?}: {result:?}"));
@@ -190,7 +193,7 @@ impl World<'_> {
     }
 
     /// Takes away the key of a [`Mistake::RevokedKey`], if the answer needs it for too much.
-    fn revoke_if_due(&mut self, side: usize, answer: &Answer) {
+    pub(super) fn revoke_if_due(&mut self, side: usize, answer: &Answer) {
         let flow = &self.scenario.flows[1 - side];
         let Some((position, Mistake::RevokedKey(good))) = flow.mistake() else {
             return;

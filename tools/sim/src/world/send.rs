@@ -34,8 +34,10 @@ impl World<'_> {
                 let Some(index) = end.requester.local_request() else {
                     return;
                 };
-                self.execute_locally(side, index);
-                continue;
+                match self.execute_locally(side, index) {
+                    true => continue,
+                    false => break,
+                }
             };
             assert!(transmit.burst.packet_count() <= limit);
             budget -= transmit.burst.packet_count();
@@ -54,43 +56,59 @@ impl World<'_> {
     }
 
     /// Notes that a request has had its first effect, which it must have been free to.
-    fn begin(&mut self, side: usize, position: usize) {
+    pub(super) fn begin(&mut self, side: usize, position: usize) {
         let end = &mut self.ends[side];
         assert_eq!(position, end.begun, "not begun once, in order");
         assert_eq!(end.phase, Phase::Sending, "begun in SQD");
-        let flow = &self.scenario.flows[side];
-        model::check_begin(flow, end.sends.completed.len(), position);
+        // A peer that is not rox reports a request only after it may have completed it.
+        let completed = end.sends.completed.len().min(position);
+        model::check_begin(self.scenario, side, completed, position);
         end.begun += 1;
     }
 
-    fn execute_locally(&mut self, side: usize, index: u32) {
+    /// Tells whether the request did not stall. One that stalls has begun to take effect.
+    fn execute_locally(&mut self, side: usize, index: u32) -> bool {
         let position = self.ends[side].sends.position(index);
         let message = &self.scenario.flows[side].messages[position];
         assert_eq!(message.operation(), None, "not a local request");
         self.trace(side, format_args!("carries out request {index}"));
-        self.begin(side, position);
+        if !self.ends[side].local_stalled {
+            self.begin(side, position);
+        }
         let result = match message.mistake {
             Some(Mistake::BadBind) => Err(Status::MemoryManagement),
             _ => Ok(()),
         };
+        let stalls = result.is_ok() && self.stall(side).0.is_some();
         let end = &mut self.ends[side];
-        end.requester.executed(&mut end.sends, result);
+        end.local_stalled = stalls;
+        match stalls {
+            true => end.requester.stalled(),
+            false => end.requester.executed(&mut end.sends, result),
+        }
+        !stalls
     }
 
     fn send_on_wire(&mut self, side: usize, transmit: &Transmit, payload: &[u8]) {
         let unreadable = payload.len() < transmit.burst.length as usize;
-        let origin = Some(self.ends[side].sends.position(transmit.index));
         if !unreadable {
-            for (offset, packet) in transmit.burst.packets() {
-                let headers = match packet.service {
-                    Service::Ud => packet.emit_datagram(Qpn::default(), Pkey::DEFAULT, DETH),
-                    _ => packet.emit(Qpn::default(), Pkey::DEFAULT),
-                };
-                let payload = &payload[offset as usize..][..packet.length as usize];
-                self.transmit(side, &headers, payload, origin);
-            }
+            self.put_on_wire(side, transmit);
         }
         self.commit(side, transmit, unreadable);
+    }
+
+    pub(super) fn put_on_wire(&mut self, side: usize, transmit: &Transmit) {
+        let position = self.ends[side].sends.position(transmit.index);
+        let payload = &self.scenario.flows[side].messages[position].payload;
+        let payload = payload.get(transmit.offset as usize..).unwrap_or_default();
+        for (offset, packet) in transmit.burst.packets() {
+            let headers = match packet.service {
+                Service::Ud => packet.emit_datagram(Qpn::default(), Pkey::DEFAULT, DETH),
+                _ => packet.emit(Qpn::default(), Pkey::DEFAULT),
+            };
+            let payload = &payload[offset as usize..][..packet.length as usize];
+            self.transmit(side, &headers, payload, Some(position));
+        }
     }
 
     /// Hands a burst to the peer and takes its answers. Tells whether it did not stall.
@@ -117,13 +135,18 @@ impl World<'_> {
         outcome.stalled.is_none()
     }
 
-    fn commit(&mut self, side: usize, transmit: &Transmit, unreadable: bool) {
-        let verb = if unreadable { "cannot read" } else { "sent" };
+    /// Traces a burst, and notes if it begins its request.
+    pub(super) fn note_sending(&mut self, side: usize, transmit: &Transmit, verb: &str) {
         self.trace(side, format_args!("{verb} {transmit:?}"));
         let position = self.ends[side].sends.position(transmit.index);
         if position >= self.ends[side].begun {
             self.begin(side, position);
         }
+    }
+
+    fn commit(&mut self, side: usize, transmit: &Transmit, unreadable: bool) {
+        let verb = if unreadable { "cannot read" } else { "sent" };
+        self.note_sending(side, transmit, verb);
         let end = &mut self.ends[side];
         if unreadable {
             end.requester.fault(transmit, Status::LocalProtection);

@@ -65,6 +65,44 @@ fn a_local_request_that_fails_waits_for_those_before_it() {
 }
 
 #[test]
+fn a_local_request_that_was_carried_out_is_not_flushed() {
+    let requests = [send_of(1), LOCAL, send_of(1), fenced(LOCAL), LOCAL];
+    let mut qp = Qp::with(CONFIG, &requests);
+    qp.send();
+    assert_eq!(qp.execute(Ok(())), Some(1));
+    qp.send();
+    qp.answer(Syndrome::Nak(Nak::RemoteOperation), 0);
+    let statuses = [RemoteOperation, Success, Flushed, Flushed, Flushed];
+    assert_eq!(qp.statuses(), statuses);
+}
+
+#[test]
+fn a_stalled_local_request_is_finished_before_it_is_flushed() {
+    for (result, status) in [(Ok(()), Success), (Err(MemoryManagement), Flushed)] {
+        let mut qp = Qp::with(CONFIG, &[send_of(1), LOCAL, LOCAL]);
+        qp.send();
+        qp.requester.stalled();
+        assert_eq!(qp.requester.unfinished_local_request(), None);
+        qp.requester.fail();
+        assert_eq!(qp.statuses(), [Flushed]);
+        assert_eq!(qp.requester.unfinished_local_request(), Some(0));
+        qp.requester.executed(&mut qp.queue, result);
+        assert_eq!(qp.statuses(), [Flushed, status, Flushed]);
+    }
+}
+
+#[test]
+fn sqd_finishes_a_stalled_local_request() {
+    let mut qp = Qp::with(CONFIG, &[LOCAL, LOCAL]);
+    qp.send();
+    qp.requester.stalled();
+    qp.requester.set_draining(true);
+    assert!(!qp.requester.is_drained());
+    assert_eq!([(); 2].map(|()| qp.execute(Ok(()))), [Some(0), None]);
+    assert!(qp.requester.is_drained());
+}
+
+#[test]
 fn sqd_finishes_what_has_begun_and_begins_nothing() {
     let mut qp = Qp::with(CONFIG, &[send_of(600), LOCAL, send_of(1)]);
     qp.send_one(1);

@@ -149,7 +149,7 @@ fn a_request_that_cannot_be_sent_fails() {
         (0, read_of(1), LocalQpOperation),
         (1, remote(Operation::Unsupported(0x15), 0), LocalQpOperation),
         (1, remote(ADD, 4), LocalLength),
-        (1, remote(ADD, 16), LocalLength),
+        (1, remote(ADD, MAX_MESSAGE + 1), LocalLength),
         (1, read_of(MAX_MESSAGE + 1), LocalLength),
     ] {
         let mut qp = Qp::with(
@@ -162,6 +162,31 @@ fn a_request_that_cannot_be_sent_fails() {
         assert_eq!(qp.send(), []);
         assert_eq!(qp.statuses(), [status]);
     }
+}
+
+#[test]
+fn an_atomic_fills_the_start_of_a_longer_buffer() {
+    let mut qp = Qp::with(CONFIG, &[remote(ADD, 1000), send_of(1)]);
+    assert_eq!(qp.send(), [(0, 1, true), (1, 1, true)]);
+    qp.respond(Response {
+        original: Some(7),
+        ..response(0, 0)
+    });
+    assert_eq!(qp.queue.result(0), 7u64.to_le_bytes());
+    assert_eq!(qp.statuses(), [Success]);
+}
+
+#[test]
+fn without_max_rd_atomic_flushes_go_one_at_a_time() {
+    let config = Config {
+        max_rd_atomic: 0,
+        ..CONFIG
+    };
+    let mut qp = Qp::with(config, &[remote(FLUSH, 8); 2]);
+    assert_eq!(qp.send(), [(0, 1, true)]);
+    qp.respond(response(0, 0));
+    assert_eq!(qp.send(), [(1, 1, true)]);
+    assert_eq!(qp.statuses(), [Success]);
 }
 
 #[test]

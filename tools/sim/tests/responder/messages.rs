@@ -312,6 +312,24 @@ fn a_key_that_is_in_use_stalls_only_the_last_packet() {
 }
 
 #[test]
+fn an_invalidation_that_has_begun_is_finished_before_its_receive_is_flushed() {
+    let burst = with(send(0, 600), |b| b.invalidate = Some(RKEY));
+    for (succeeded, status) in [(true, Success), (false, Flushed)] {
+        let mut qp = Qp::ready(&[600, 600]);
+        qp.queue.stall = Stall(Some(2));
+        assert_eq!(qp.receive(burst).stalled, Some(2));
+        assert_eq!(qp.responder.unfinished_invalidation(), None);
+        qp.responder.fail();
+        assert_eq!(qp.statuses(), []);
+        assert_eq!(qp.responder.unfinished_invalidation(), Some(RKEY));
+        qp.responder.invalidated(&mut qp.queue, succeeded);
+        assert_eq!(qp.statuses(), [status, Flushed]);
+        let invalidated = qp.queue.completed[0].completion.invalidated;
+        assert_eq!(invalidated, succeeded.then_some(RKEY));
+    }
+}
+
+#[test]
 fn a_stall_counts_from_the_start_of_the_burst_and_sends_no_nak() {
     let mut qp = Qp::ready(&[]);
     qp.answer_to(&[nth(write(0, 600), 0)]);

@@ -86,6 +86,43 @@ fn a_response_replaces_the_ack_before_it_and_holds_back_the_one_after() {
 }
 
 #[test]
+fn the_ack_of_a_duplicate_stops_short_of_any_request_that_has_a_response() {
+    for (operation, length) in [
+        (Operation::Read, 600),
+        (ADD, 8),
+        (STORE, 8),
+        (flush(true, false), 8),
+    ] {
+        let mut qp = Qp::ready(&[]);
+        qp.responses_to(&[write(0, 300), write(2, 1), request(operation, 3, length)]);
+        assert_eq!(qp.answer_to(&[write(0, 300)]), Some((ACK, 1)));
+        assert_eq!(qp.answer_to(&[write(2, 1), write(0, 300)]), Some((ACK, 2)));
+
+        let next = qp.responder.expected_psn().since(START);
+        qp.answer_to(&[write(next, 1), write(next + 1, 1)]);
+        assert_eq!(qp.answer_to(&[write(2, 1)]), Some((ACK, 2)));
+        let batch = [write(2, 1), write(next, 1), write(0, 300)];
+        assert_eq!(qp.answer_to(&batch), Some((ACK, next + 1)));
+    }
+}
+
+#[test]
+fn a_later_response_replaces_the_ack_of_a_duplicate() {
+    let mut qp = Qp::ready(&[]);
+    qp.responses_to(&[add(0), write(1, 1), read(2, 1)]);
+    assert_eq!(qp.responses_to(&[write(1, 1), read(2, 1)]), [(2, None)]);
+    assert_eq!(qp.answer_to(&[]), None);
+    assert_eq!(qp.responses_to(&[write(1, 1), add(0)]), [(0, Some(0))]);
+    assert_eq!(qp.answer_to(&[]), Some((ACK, 1)));
+}
+
+#[test]
+fn resources_are_a_power_of_two() {
+    let counts = [0, 1, 2, 3, 5, 128].map(Resource::count_for);
+    assert_eq!(counts, [0, 1, 2, 4, 8, 128]);
+}
+
+#[test]
 fn a_response_has_the_msn_of_its_own_request() {
     let mut qp = Qp::ready(&[]);
     qp.answer_to(&[write(0, 1), read(1, 1), add(2), write(3, 1)]);

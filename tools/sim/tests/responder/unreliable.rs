@@ -78,10 +78,30 @@ fn a_datagram_has_any_psn_and_its_network_header_counts() {
 }
 
 #[test]
-fn a_short_receive_fails_the_qp() {
-    for (service, capacity) in [(Service::Uc, 9), (Service::Ud, 49)] {
-        let mut qp = Qp::unreliable(service, &[capacity, 999]);
+fn a_message_that_is_too_long_uses_no_receive_but_an_srqs() {
+    for (service, capacity, length, header) in [
+        (Service::Uc, 9, 10, 0),
+        (Service::Uc, 300, 1000, 0),
+        (Service::Uc, 999, 1000, 0),
+        (Service::Ud, 49, 10, GRH_LEN),
+    ] {
+        for shared in [false, true] {
+            let mut qp = Qp::unreliable(service, &[capacity; 3]);
+            qp.queue.shared = shared;
+            let lengths = qp.lengths_after(service, &[send(0, length), send(4, 5)]);
+            assert_eq!(lengths.last(), Some(&(header + 5)));
+            assert_eq!(qp.count(Event::InvalidDropped), 1);
+            assert_eq!(qp.statuses(), [LocalLength, Success][!shared as usize..]);
+        }
+    }
+}
+
+#[test]
+fn a_receive_with_a_bad_key_fails_the_qp() {
+    for service in [Service::Uc, Service::Ud] {
+        let mut qp = Qp::unreliable(service, &[99, 99]);
+        qp.queue.posted[0].writable = 0;
         qp.lengths_after(service, &[send(0, 10)]);
-        assert_eq!(qp.statuses(), [LocalLength, Flushed]);
+        assert_eq!(qp.statuses(), [LocalProtection, Flushed]);
     }
 }

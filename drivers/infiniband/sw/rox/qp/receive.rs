@@ -115,7 +115,7 @@ fn event(event: AsyncEvent) -> Event {
 
 /// Returns whether the core can take a datagram for QP 1.
 ///
-/// One that overflowed its receive would fail the QP, and one of another version is logged.
+/// It does not check the length of what it receives, and logs one of another version.
 fn is_mad(burst: &Burst, payload: &mut impl Payload) -> bool {
     let mut version = [0];
     if let Some(first) = payload.span(0, 1) {
@@ -352,6 +352,13 @@ impl Receiver {
     /// Completes the receives of a QP in ERR, and returns whether more may remain.
     fn flush(&mut self, qp: &Qp, budget: &mut Budget) -> bool {
         let (responder, mut queue) = self.split(qp, ());
+        if let Some(rkey) = responder.unfinished_invalidation() {
+            match queue.invalidate_key(rkey) {
+                // The pager runs the QP again.
+                Err(Fault::Later) => return false,
+                result => responder.invalidated(&mut queue, result.is_ok()),
+            }
+        }
         let unfinished = responder.flush(&mut queue, budget.take_steps());
         if !unfinished
             && matches!(qp.rq, Posted::Shared(..))

@@ -204,6 +204,10 @@ impl Sender {
     /// Completes the requests of a failed requester, and returns whether more may remain.
     pub(super) fn flush(&mut self, qp: &Qp, limit: u32) -> bool {
         let (requester, mut queue) = self.split(qp);
+        if let Some(index) = requester.unfinished_local_request() {
+            // If its key is still in use, the flush stops there, and the pager runs the QP again.
+            let _ = queue.execute(requester, index);
+        }
         requester.flush(&mut queue, limit)
     }
 

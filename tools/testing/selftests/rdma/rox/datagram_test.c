@@ -14,6 +14,7 @@
 #define ADDR6_A "2001:db8::1"
 #define ADDR6_B "2001:db8::2"
 #define MULTICAST_QPN 0xffffff
+#define GSI_QKEY 0x80010000
 
 /* Except for a group, the RDMA core puts this in place of an address handle's own. */
 #define ROUTE_HOP_LIMIT 64
@@ -101,7 +102,47 @@ TEST_F(pair, header_takes_room_in_the_receive)
 	sge.length = GRH_SIZE - 1;
 	ASSERT_EQ(0, ibv_post_recv(self->b->qp, &wr, &bad));
 	ASSERT_EQ(0, post(self->a, IBV_WR_SEND, 1, 0, 0));
-	EXPECT_TRUE(completes(self->b, 1, IBV_WC_LOC_LEN_ERR));
+	EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_DROP_INVALID_REQUEST, 1));
+	EXPECT_TRUE(cq_is_empty(self->b));
+}
+
+TEST_F(pair, long_message_stops_no_unreliable_qp)
+{
+	static const struct {
+		enum ibv_qp_type type;
+		__u32 room, len;
+	} rows[] = {
+		{ IBV_QPT_UD, 100, 200 },
+		{ IBV_QPT_UD, 100, MAX_DATAGRAM },
+		{ IBV_QPT_UC, 100, 200 },
+		/* It overflows in its first packet, in one in the middle, and in its last. */
+		{ IBV_QPT_UC, 100, 4 * MTU },
+		{ IBV_QPT_UC, MTU + 1, 4 * MTU },
+		{ IBV_QPT_UC, 4 * MTU - 1, 4 * MTU },
+	};
+	struct ibv_srq *srqs[] = { NULL, shared_queue(self->port_b, 4, 2) };
+	__u64 drops = 0;
+
+	for_each(srq, srqs) {
+		for_each(row, rows) {
+			struct pair *pair = CONNECT(.type = row->type, .srq = *srq, .size = 8192);
+			/* An SRQ's receive cannot be put back, so that one fails. */
+			const int id = *srq ? 2 : 1;
+
+			ASSERT_EQ(0, post_recv(&pair->b, 1, 0, row->room));
+			ASSERT_EQ(0, post_recv(&pair->b, 2, 0, row->room));
+			ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 0, 0, row->len));
+			ASSERT_TRUE(counts(self->port_b, ROX_COUNTER_RX_DROP_INVALID_REQUEST,
+					   ++drops));
+			ASSERT_TRUE(!*srq || completes(&pair->b, 1, IBV_WC_LOC_LEN_ERR));
+			ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND_WITH_IMM, id, 16, 10));
+			ASSERT_TRUE(receives(&pair->b, IBV_WR_SEND_WITH_IMM, id, 10));
+			EXPECT_TRUE(same_bytes(pair->a.buf + 16, pair->b.buf, 10));
+			EXPECT_TRUE(all_zero(pair->b.buf + row->room, row->len - row->room));
+			EXPECT_EQ(IBV_QPS_RTS, state_of(&pair->b));
+			EXPECT_TRUE(cq_is_empty(&pair->b) && raised_nothing(self->port_b));
+		}
+	}
 }
 
 TEST_F(pair, reply_goes_where_the_completion_says)
@@ -277,6 +318,41 @@ TEST_F(pair, multicast_reaches_each_member_once)
 	EXPECT_EQ(0, detach(self->b, GROUP));
 	EXPECT_EQ(EINVAL, detach(self->b, GROUP));
 	EXPECT_EQ(0, detach(self->a, GROUP));
+}
+
+TEST_F(pair, long_multicast_message_is_lost_only_where_it_does_not_fit)
+{
+	struct end *small = &CONNECT(.type = IBV_QPT_UD)->b;
+
+	ASSERT_EQ(0, attach(small, GROUP));
+	ASSERT_EQ(0, attach(self->b, GROUP));
+	ASSERT_EQ(0, post_recv(small, 1, 0, 999));
+	ASSERT_TRUE(reaches(self->a, GROUP, &self->b, 1));
+	ASSERT_TRUE(counts(self->port_b, ROX_COUNTER_RX_DROP_INVALID_REQUEST, 1));
+
+	small->peer = self->a;
+	ASSERT_EQ(0, post(self->a, IBV_WR_SEND, 1, 0, 999));
+	EXPECT_TRUE(receives(small, IBV_WR_SEND, 1, 999));
+	EXPECT_EQ(0, detach(self->b, GROUP));
+}
+
+TEST_F(pair, long_datagram_does_not_stop_qp_1)
+{
+	static const __u32 lengths[] = { 257, MAX_DATAGRAM };
+	struct request req;
+
+	/* The base version of a management datagram. */
+	self->a->buf[0] = 1;
+	for_each(len, lengths) {
+		request_init(&req, self->a, IBV_WR_SEND, 1, 0, *len);
+		req.wr.wr.ud.remote_qpn = 1;
+		req.wr.wr.ud.remote_qkey = GSI_QKEY;
+		ASSERT_EQ(0, ibv_modify_qp(self->a->qp, &(struct ibv_qp_attr){ .qkey = GSI_QKEY },
+					   IBV_QP_QKEY));
+		ASSERT_EQ(0, submit(self->a, &req));
+		/* A QP that had failed would drop the second for its state. */
+		ASSERT_TRUE(counts(self->port_b, ROX_COUNTER_RX_DROP_MALFORMED, len - lengths + 1));
+	}
 }
 
 TEST_F(pair, multicast_over_ipv6)

@@ -52,13 +52,13 @@ struct row {
 static const struct row rows[] = {
 	{ "The transport lacks the operation", spoil_nothing, UC | UD, 0,
 	  IBV_WC_LOC_QP_OP_ERR },
-	{ "max_rd_atomic is 0", spoil_max_rd_atomic, RC, ANSWERED,
+	{ "max_rd_atomic is 0", spoil_max_rd_atomic, RC, READ | ATOMICS,
 	  IBV_WC_LOC_QP_OP_ERR },
 	{ "Over 2^31 bytes", spoil_message_length, RC | UC, SENDS | WRITES | READ,
 	  IBV_WC_LOC_LEN_ERR },
 	{ "Over the port's active MTU", spoil_datagram_length, UD, SENDS,
 	  IBV_WC_LOC_LEN_ERR },
-	{ "A buffer that is not 8 bytes", spoil_atomic_length, RC, FETCHES,
+	{ "A buffer of less than 8 bytes", spoil_atomic_length, RC, FETCHES,
 	  IBV_WC_LOC_LEN_ERR },
 	{ "A bad local key", spoil_lkey, RC | UC | UD, SENDS | WRITES | READ | FETCHES,
 	  IBV_WC_LOC_PROT_ERR },
@@ -68,6 +68,9 @@ static const struct row rows[] = {
 	  IBV_WC_MW_BIND_ERR },
 
 	{ "A bad remote key", spoil_rkey, RC, REMOTE,
+	  IBV_WC_REM_ACCESS_ERR, .event = IBV_EVENT_QP_ACCESS_ERR,
+	  ROX_COUNTER_RESP_REMOTE_ACCESS_ERRORS },
+	{ "A bad remote key and a bad local key", spoil_both_keys, RC, READ | FETCHES,
 	  IBV_WC_REM_ACCESS_ERR, .event = IBV_EVENT_QP_ACCESS_ERR,
 	  ROX_COUNTER_RESP_REMOTE_ACCESS_ERRORS },
 	{ "A bad remote key, in one packet", spoil_rkey_of_one_packet, RC, WRITE_IMM,
@@ -109,7 +112,7 @@ static const struct row rows[] = {
 	{ "A wrong Q_Key", spoil_qkey, UD, SENDS,
 	  IBV_WC_SUCCESS, .counter = ROX_COUNTER_RX_DROP_QKEY },
 	{ "A short receive", spoil_receive_length, UC | UD, SENDS,
-	  IBV_WC_SUCCESS, IBV_WC_LOC_LEN_ERR, .counter = ROX_COUNTER_RESP_LOCAL_LENGTH_ERROR },
+	  IBV_WC_SUCCESS, .counter = ROX_COUNTER_RX_DROP_INVALID_REQUEST },
 	{ "A bad key in the receive", spoil_receive_key, UC | UD, SENDS,
 	  IBV_WC_SUCCESS, IBV_WC_LOC_PROT_ERR },
 	{ "No receive", spoil_receive_queue, UC | UD, SENDS | WRITE_IMM,
@@ -181,10 +184,11 @@ static bool receiver_agrees(const struct row *row, struct trial *trial, enum ibv
 static bool nothing_else_happened(struct trial *trial)
 {
 	struct end *sender = trial->sender, *receiver = trial->receiver;
-	size_t placed = trial->may_place;
+	size_t placed = trial->may_place, fetched = trial->may_fetch;
 
 	return cq_is_empty(sender) && cq_is_empty(receiver) && raised_nothing(sender->port) &&
-	       raised_nothing(receiver->port) && same_bytes(sender_bytes, sender->buf, SIZE) &&
+	       raised_nothing(receiver->port) &&
+	       same_bytes(sender_bytes + fetched, sender->buf + fetched, SIZE - fetched) &&
 	       same_bytes(receiver_bytes + placed, receiver->buf + placed, SIZE - placed);
 }
 
@@ -192,14 +196,15 @@ static bool nothing_else_happened(struct trial *trial)
 static bool goes_on(const struct row *row, struct trial *trial)
 {
 	struct end *sender = trial->sender;
+	__u32 len = trial->receive.length < SIZE / 64 ? trial->receive.length : SIZE / 64;
 
 	if (sender->qp->qp_type == IBV_QPT_RC || row->receive || !trial->has_receive)
 		return true;
 	REQUIRE(!row->sender || !set_state(sender, IBV_QPS_RTS));
-	REQUIRE(!post(sender, IBV_WR_SEND, AFTER, 0, SIZE / 64));
+	REQUIRE(!post(sender, IBV_WR_SEND, AFTER, 0, len));
 	return succeeds(sender, AFTER) &&
-	       receives(trial->receiver, IBV_WR_SEND, TRIAL_ID, SIZE / 64) &&
-	       same_bytes(sender_bytes, trial->receiver->buf, SIZE / 64);
+	       receives(trial->receiver, IBV_WR_SEND, TRIAL_ID, len) &&
+	       same_bytes(sender_bytes, trial->receiver->buf, len);
 }
 
 /* The counter of the sender's port for that status. */

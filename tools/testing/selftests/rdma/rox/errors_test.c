@@ -162,6 +162,15 @@ TEST_F(pair, peer_comes_up_late)
 	EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, LEN));
 }
 
+TEST_F(pair, flush_needs_no_max_rd_atomic)
+{
+	struct pair *pair = UNCONNECTED(SMALL, .every_operation = true);
+
+	pair->a.options.rd_atomic = 0;
+	ends_reconnect(&pair->a, &pair->b);
+	EXPECT_TRUE(streams(&pair->a, IBV_WR_FLUSH, 4, 100));
+}
+
 TEST_F(pair, error_state_flushes_in_order)
 {
 	struct pair *pair = CONNECT(SMALL);

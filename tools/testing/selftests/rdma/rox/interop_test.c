@@ -36,6 +36,7 @@ FIXTURE_VARIANT_ADD(interop, rxe_to_rox) {
 FIXTURE_SETUP(interop)
 {
 	device_switch(DEVICE_A, "gso", variant->gso);
+	ASSERT_EQ(0, inject(DEVICE_A, "clear"));
 	self->rox = port_open(DEVICE_A, host_a.addr);
 	self->rxe = port_open(DEVICE_B, host_b.addr);
 	self->sender = variant->rox_sends ? self->rox : self->rxe;
@@ -123,9 +124,82 @@ TEST_F(interop, remote_access_error)
 		struct pair *pair = ACROSS();
 
 		pair->b.mr->rkey ^= 0x55;
+		/* A buffer is not looked at until there is something to put in it. */
+		if (*opcode != IBV_WR_RDMA_WRITE)
+			pair->a.mr->lkey ^= 0x55;
 		ASSERT_EQ(0, post(&pair->a, *opcode, 1, 0, 8));
 		EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_REM_ACCESS_ERR));
 	}
+}
+
+TEST_F(interop, atomic_fills_the_start_of_a_longer_buffer)
+{
+	struct pair *pair = ACROSS();
+
+	memset(pair->a.buf, 0, 64);
+	fill_random(pair->b.buf, 64, 1);
+	memcpy(pair->b.buf + 64, pair->b.buf, 8);
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_ATOMIC_FETCH_AND_ADD, 1, 0, 64));
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	EXPECT_TRUE(same_bytes(pair->b.buf + 64, pair->a.buf, 8));
+	EXPECT_TRUE(all_zero(pair->a.buf + 8, 56));
+}
+
+TEST_F(interop, long_datagram_is_dropped)
+{
+	struct pair *pair = ACROSS(.type = IBV_QPT_UD);
+
+	ASSERT_EQ(0, post_recv(&pair->b, 2, 0, 100));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, 200));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 2, 0, 10));
+	EXPECT_TRUE(receives(&pair->b, IBV_WR_SEND, 2, 10));
+	EXPECT_EQ(IBV_QPS_RTS, state_of(&pair->b));
+}
+
+/* Has rox harm the answers of the responder, whichever side that is. */
+static void spoil_answers(bool rox_sends, const char *fault, const char *which)
+{
+	REQUIRE(!inject(DEVICE_A, format("%s direction=%s %s", fault, rox_sends ? "rx" : "tx",
+					 which)));
+}
+
+TEST_F(interop, ack_of_a_duplicate_completes_no_read_or_atomic)
+{
+	static const enum ibv_wr_opcode fetches[] = {
+		IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP,
+	};
+
+	for_each(opcode, fetches) {
+		struct pair *pair = ACROSS(.timeout = 16);
+		const __u32 len = *opcode == IBV_WR_RDMA_READ ? 64 : 8;
+		struct request write, fetch;
+		__u8 expected[64];
+
+		fill_random(expected, len, *opcode);
+		memcpy(pair->b.buf + MTU, expected, len);
+		request_init(&write, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, 64);
+		request_init(&fetch, &pair->a, *opcode, 2, MTU, len);
+		write.wr.next = &fetch.wr;
+
+		/* Both answers are lost, and the second response comes well after any ACK. */
+		spoil_answers(variant->rox_sends, "drop", "opcode=ack nth=1");
+		spoil_answers(variant->rox_sends, "drop", "opcode=response nth=1");
+		spoil_answers(variant->rox_sends, "delay", "time=20ms");
+		ASSERT_EQ(0, submit(&pair->a, &write));
+		ASSERT_TRUE(succeeds(&pair->a, 1) && succeeds(&pair->a, 2));
+		EXPECT_TRUE(same_bytes(expected, pair->a.buf + MTU, len));
+		EXPECT_TRUE(same_bytes(pair->a.buf, pair->b.buf, 64));
+		ASSERT_EQ(0, inject(DEVICE_A, "clear"));
+	}
+}
+
+/* rxe rounds both depths up to four. */
+TEST_F(interop, lost_responses_are_repaired_at_a_depth_of_three)
+{
+	struct pair *pair = ACROSS(.timeout = 16, .rd_atomic = 3);
+
+	spoil_answers(variant->rox_sends, "drop", "opcode=response count=4");
+	EXPECT_TRUE(streams(&pair->a, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, 8));
 }
 
 TEST_F(interop, send_with_invalidate_into_an_srq)

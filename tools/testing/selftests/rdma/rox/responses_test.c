@@ -4,6 +4,7 @@
 #include "lib/packet_fixture.h"
 
 #define AETH_SIZE 4
+#define RC_ATOMIC_WRITE 0x1d
 
 static __u64 *word(FIXTURE_DATA(packets) * self)
 {
@@ -84,6 +85,61 @@ TEST_F(packets, forgotten_atomic_is_not_executed_either)
 	request_atomic(self, RC_FETCH_ADD, PSN + 1, 1, 0);
 	EXPECT_TRUE(returns(self, PSN + 1, 1));
 	EXPECT_EQ(depth + 1, *word(self));
+}
+
+/* rxe and mlx5 round their max_rd_atomic up to a power of two. */
+TEST_F(packets, depth_of_three_remembers_four)
+{
+	struct end *end = &self->end;
+	union ibv_gid gid;
+
+	parse_gid(host_b.addr, &gid);
+	end->options.rd_atomic = 3;
+	ASSERT_EQ(0, set_state(end, IBV_QPS_RESET));
+	end_advance_with(end, qp_attr(end, &gid, PEER_QPN), IBV_QPS_RTS);
+	for (int i = 0; i < 2 * 4; i++) {
+		request_atomic(self, RC_FETCH_ADD, PSN + i % 4, 1, 0);
+		ASSERT_TRUE(returns(self, PSN + i % 4, i % 4));
+	}
+}
+
+static void request_empty_write(FIXTURE_DATA(packets) * self, __u32 psn)
+{
+	begin(self, RC_WRITE_ONLY, psn | BTH_ACK_REQ);
+	add_reth(self, 0);
+	finish(self);
+}
+
+/* rxe would take an ACK with that request's PSN for the response. */
+TEST_F(packets, ack_of_a_duplicate_names_no_request_that_has_a_response)
+{
+	static const __u8 requests[] = {
+		RC_READ_REQUEST, RC_FETCH_ADD, RC_COMPARE_SWAP, RC_ATOMIC_WRITE, RC_FLUSH,
+	};
+	const __be32 feth = htonl(IBV_FLUSH_GLOBAL);
+	__u32 psn = PSN;
+
+	for_each(opcode, requests) {
+		bool fetches = *opcode == RC_FETCH_ADD || *opcode == RC_COMPARE_SWAP;
+
+		request_empty_write(self, psn);
+		ASSERT_TRUE(answered(self, psn, AETH_ACK));
+		if (fetches) {
+			request_atomic(self, *opcode, psn + 1, 1, 0);
+		} else {
+			begin(self, *opcode, psn + 1);
+			if (*opcode == RC_FLUSH)
+				packet_add(&self->packet, &feth, sizeof(feth));
+			add_reth(self, 8);
+			if (*opcode == RC_ATOMIC_WRITE)
+				packet_add(&self->packet, payload, 8);
+			finish(self);
+		}
+		ASSERT_TRUE(sends(self, fetches ? RC_ATOMIC_ACK : RC_READ_ONLY, psn + 1));
+		request_empty_write(self, psn);
+		EXPECT_TRUE(answered(self, psn, AETH_ACK));
+		psn += 2;
+	}
 }
 
 TEST_F(packets, read_is_answered_and_can_be_resumed)

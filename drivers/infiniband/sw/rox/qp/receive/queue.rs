@@ -54,6 +54,7 @@ use roce::{
     },
     Atomic,
     Burst,
+    Flush,
     PlaceError,
     Qpn,
     Reth,
@@ -114,6 +115,13 @@ impl<'a, P> Queue<'a, P> {
         self.denied
     }
 
+    /// Invalidates a key for the SEND that has the current receive.
+    pub(super) fn invalidate_key(&mut self, rkey: u32) -> Result<(), Fault> {
+        let keys = self.keys();
+        let receive = self.window.get_mut(self.window.oldest());
+        keys.invalidate(rkey, true, receive.and_then(Entry::slot))
+    }
+
     fn count_error(&self, status: Status) {
         self.wire.count(Counter::RespCqeError, 1);
         match status {
@@ -139,7 +147,7 @@ impl<P> ReceiveQueue for Queue<'_, P> {
     fn take_receive(&mut self) -> Option<Result<u32, Status>> {
         let qp = self.qp;
         // What is still in an SRQ is not this QP's to flush.
-        if matches!(qp.rq, Posted::Shared(..)) && qp.state() == State::Error {
+        if self.is_shared() && qp.state() == State::Error {
             return None;
         }
         if self.is_refused(Site::Receive) {
@@ -147,6 +155,11 @@ impl<P> ReceiveQueue for Queue<'_, P> {
         }
         let entry = self.window.fetch(&qp.rq)?;
         Some(entry.fault.map_or(Ok(entry.length), Err))
+    }
+
+    #[inline]
+    fn is_shared(&self) -> bool {
+        matches!(self.qp.rq, Posted::Shared(..))
     }
 
     #[inline]
@@ -207,7 +220,6 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
             _ if self.is_denied() => false,
             Right::Write => self.keys().allow(&range(reth), Access::REMOTE_WRITE),
             Right::Read => self.keys().allow(&range(reth), Access::REMOTE_READ),
-            Right::Flush(flush) => self.keys().flush(reth, flush),
         }
     }
 
@@ -253,11 +265,16 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
         self.keys().atomic(reth, atomic).map_err(refusal)
     }
 
+    fn flush(&mut self, reth: &Reth, flush: Flush) -> Result<(), PlaceError> {
+        if self.is_denied() {
+            return Err(PlaceError::Destination);
+        }
+        (self.keys().flush(reth, flush).then_some(())).ok_or(PlaceError::Destination)
+    }
+
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {
         // On the same-device path, the payload may come from that very key.
         self.payload.release();
-        let keys = self.keys();
-        let receive = self.window.get_mut(self.window.oldest());
-        (keys.invalidate(rkey, true, receive.and_then(Entry::slot))).map_err(refusal)
+        self.invalidate_key(rkey).map_err(refusal)
     }
 }

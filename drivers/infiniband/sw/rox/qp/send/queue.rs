@@ -2,6 +2,7 @@
 
 //! The send queue and its memory, as the requester sees them.
 
+use super::Pause;
 use crate::{
     abi,
     cq::{
@@ -42,6 +43,7 @@ use roce::{
     },
     Ack,
     Event,
+    Operation,
     PlaceError,
     Qpn,
     Requester,
@@ -103,7 +105,10 @@ fn check(qp: &Qp, wire: &Wire, keys: Keys<'_>, entry: &Entry<SendHeader>) -> Opt
     if entry.length > most {
         return Some(Status::LocalLength);
     }
-    (!entry.buffer(&qp.sq).allows(keys, access)).then_some(Status::LocalProtection)
+    // The buffer of a READ or an atomic is checked as its response is placed, so that an error of
+    // the responder's comes first.
+    let is_source = !access.contains(Access::LOCAL_WRITE);
+    (is_source && !entry.buffer(&qp.sq).allows(keys, access)).then_some(Status::LocalProtection)
 }
 
 impl<'a> Queue<'a, ()> {
@@ -164,8 +169,18 @@ impl<'a, P> Queue<'a, P> {
         self.ack_completed = None;
     }
 
-    /// Carries out request `index`, which involves no peer.
-    pub(super) fn execute(&mut self, index: u32) -> Result<(), Fault> {
+    /// Carries out request `index`, which involves no peer, and tells `requester` how that went.
+    pub(super) fn execute(&mut self, requester: &mut Requester, index: u32) -> Result<(), Pause> {
+        let result = self.change_key(index);
+        if result == Err(Fault::Later) {
+            requester.stalled();
+            return Err(Pause::Pager);
+        }
+        requester.executed(self, result.map_err(|_| Status::MemoryManagement));
+        Ok(())
+    }
+
+    fn change_key(&mut self, index: u32) -> Result<(), Fault> {
         let keys = self.keys();
         let entry = self.window.get_mut(index).ok_or(Fault::Denied)?;
         match entry.header.action {
@@ -234,7 +249,15 @@ impl<P> SendQueue for Queue<'_, P> {
         let Some(request) = self.window.retire(&qp.sq) else {
             return;
         };
-        (qp.comp_cntrs).count_request(status, || (request.header.cqe_opcode(), request.length));
+        let moved = match request.header.action {
+            // An atomic's buffer may be longer than its result.
+            Action::Connected(Verb::Remote {
+                operation: Operation::Atomic(_),
+                ..
+            }) => request.length.min(ATOMIC_LEN),
+            _ => request.length,
+        };
+        (qp.comp_cntrs).count_request(status, || (request.header.cqe_opcode(), moved));
         if status != Status::Success {
             self.count_error(status);
         } else if !request.header.signaled && !qp.signal_all {
@@ -246,7 +269,7 @@ impl<P> SendQueue for Queue<'_, P> {
             status: status as u8,
             byte_len: match request.header.action {
                 Action::Bufferless(_, length) => length,
-                _ => request.length,
+                _ => moved,
             },
             src_qp: self.wire.remote_qpn().map_or(0, Qpn::get),
             ..Default::default()

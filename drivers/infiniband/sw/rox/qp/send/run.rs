@@ -99,11 +99,7 @@ impl Run<'_> {
                 self.send(transmit, budget)?;
             } else if let Some(index) = local {
                 budget.spend(0);
-                let result = match self.queue.execute(index) {
-                    Err(Fault::Later) => return Err(Pause::Pager),
-                    result => result.map_err(|_| Status::MemoryManagement),
-                };
-                self.requester.executed(&mut self.queue, result);
+                self.queue.execute(self.requester, index)?;
             }
         }
     }

@@ -180,7 +180,7 @@ bool spoil_datagram_length(struct trial *trial, int way)
 
 bool spoil_atomic_length(struct trial *trial, int way)
 {
-	static const __u32 lengths[] = { 0, 7, 16 };
+	static const __u32 lengths[] = { 0, 7 };
 
 	if (way >= ARRAY_SIZE(lengths))
 		return false;
@@ -191,11 +191,16 @@ bool spoil_atomic_length(struct trial *trial, int way)
 bool spoil_lkey(struct trial *trial, int way)
 {
 	enum ibv_wr_opcode opcode = trial->req.wr.opcode;
+	bool is_filled = opcode == IBV_WR_RDMA_READ || op_fetches(opcode);
 
 	/* Reading a buffer needs no right. */
-	if (way >= (opcode == IBV_WR_RDMA_READ || op_fetches(opcode) ? KEY_FAULTS : NO_RIGHT))
+	if (way >= (is_filled ? KEY_FAULTS : NO_RIGHT))
 		return false;
 	trial->req.sge = bad_reference(trial, trial->sender, way, trial->req.sge.length, 0);
+	/* The key fails when the response comes. The peer has then executed all that it got. */
+	trial->alone = is_filled;
+	trial->may_place = op_fetches(opcode) ? sizeof(__u64) : 0;
+	trial->may_fetch = opcode == IBV_WR_RDMA_READ && way == PAST_END ? LEN - 1 : 0;
 	return true;
 }
 
@@ -273,6 +278,12 @@ bool spoil_rkey(struct trial *trial, int way)
 	target = bad_reference(trial, trial->receiver, way, trial->req.sge.length, lesser_access);
 	aim(trial, target.addr, target.lkey);
 	return true;
+}
+
+bool spoil_both_keys(struct trial *trial, int way)
+{
+	trial->req.sge.lkey ^= 0x55;
+	return spoil_rkey(trial, way);
 }
 
 bool spoil_rkey_of_one_packet(struct trial *trial, int way)

@@ -18,6 +18,8 @@ struct trial {
 	bool alone;
 	/* How many bytes of the receiver's buffer may change before the error. */
 	size_t may_place;
+	/* Likewise of the sender's. */
+	size_t may_fetch;
 	struct ibv_sge pieces[3];
 	/* What trial_end() frees. */
 	struct ibv_mw *mw;
@@ -39,6 +41,7 @@ bool spoil_lkey(struct trial *trial, int way);
 bool spoil_bind(struct trial *trial, int way);
 bool spoil_invalidation(struct trial *trial, int way);
 bool spoil_rkey(struct trial *trial, int way);
+bool spoil_both_keys(struct trial *trial, int way);
 bool spoil_rkey_of_one_packet(struct trial *trial, int way);
 bool spoil_qp_access(struct trial *trial, int way);
 bool spoil_alignment(struct trial *trial, int way);
