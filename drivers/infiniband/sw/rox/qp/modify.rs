@@ -100,16 +100,6 @@ fn rights(access: Access) -> Rights {
     }
 }
 
-/// Returns how many READs and atomics the responder remembers.
-///
-/// rxe and mlx5 round `max_rd_atomic` up to a power of two, and can ask again for any of those.
-fn responder_depth(max_dest_rd_atomic: u8) -> usize {
-    match usize::from(max_dest_rd_atomic) {
-        0 => 0,
-        depth => depth.next_power_of_two(),
-    }
-}
-
 impl<'a> Plan<'a> {
     fn new(
         qp: &Qp,
@@ -150,8 +140,8 @@ impl<'a> Plan<'a> {
             };
             transport = Some((requester, responder));
         }
-        let depth = responder_depth(new.max_dest_rd_atomic);
-        let resources = (depth != responder_depth(old.max_dest_rd_atomic))
+        let depth = Resource::count_for(new.max_dest_rd_atomic);
+        let resources = (depth != Resource::count_for(old.max_dest_rd_atomic))
             .then(|| KVec::from_elem(Resource::default(), depth, GFP_KERNEL_ACCOUNT));
         Ok(Self {
             port,
