@@ -3,6 +3,7 @@
 //! Queue pairs.
 
 mod attributes;
+mod source_gid;
 
 pub use attributes::{
     AddressVector,
@@ -11,6 +12,7 @@ pub use attributes::{
     State, //
 };
 
+use self::source_gid::SourceGidLock;
 use crate::{
     bindings, cq,
     device::{
@@ -184,6 +186,7 @@ struct Ledgers {
 struct Data<D> {
     upcall: Arc<Upcall>,
     signal_all: bool,
+    source_gid: SourceGidLock,
     driver: D,
     /// A kernel user's QP has these. They come last, to wait for the driver to drop its tokens.
     ledgers: Option<Ledgers>,
@@ -294,6 +297,7 @@ unsafe extern "C" fn create<T: Driver>(
         Ok(Data {
             upcall,
             signal_all,
+            source_gid: SourceGidLock::new(),
             driver,
             ledgers,
         })
@@ -336,7 +340,13 @@ unsafe extern "C" fn modify<T: Driver>(
         // SAFETY: These are the arguments of `modify_qp`, and `create` has checked the type.
         let changes = unsafe { Changes::from_raw(&*attr, mask as u32, qp_type) }?;
 
-        data.driver.modify(&changes)?;
+        let modify = || data.driver.modify(&changes);
+        if mask as u32 & bindings::IB_QP_AV == 0 {
+            modify()?;
+        } else {
+            // SAFETY: The lock is this QP's, the mask has that attribute, and nothing below fails.
+            unsafe { data.source_gid.change_path(qp, &(*attr).ah_attr, modify) }?;
+        }
         if let (Some(State::Reset), Some(ledgers)) = (changes.state(), &data.ledgers) {
             ledgers.send.settle();
             ledgers.recv.settle();
