@@ -1,10 +1,21 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# In the guest: runs the selftest and the rox command's tests for a kernel without our patches.
+# In the guest: runs the selftest and the rox command's tests for a kernel without our patches,
+# and checks that the reproducers for the patches find their faults there.
 
 set -euo pipefail
+# shellcheck source=tools/vm/tests/ktap.sh
+source "$(dirname "$0")/ktap.sh"
 
 "$(dirname "$0")/command.sh" unpatched
 cd "$ROX_SELFTESTS/rdma/rox"
-exec ./stock.sh
+./stock.sh
+
+results=$(./kunit.sh rox_core_fixes) || true
+for name in oversize_psns_do_not_flood_the_log racing_path_changes_keep_gid_references \
+	failed_registration_ends_gid_updates; do
+	check "without its patch, $name fails" expect 0 "*EXPECTATION FAILED*not ok ? $name*" \
+		grep -wF "$name" <<<"$results"
+done
+finish
