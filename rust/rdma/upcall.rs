@@ -5,6 +5,9 @@
 //! A kernel user's handlers may call verbs, so they run later, from a bottom half. A process's
 //! handlers only queue an event, so they run at once. Either way they never overlap for one object.
 
+mod unread;
+
+use self::unread::Unread;
 use crate::{
     bindings,
     deferred::{
@@ -32,7 +35,28 @@ unsafe impl Send for Target {}
 /// In a set of calls, the one to the completion handler. Bit *n* is `ib_event_type` *n*.
 const COMPLETION: u64 = 1 << 63;
 
+/// Every `ib_event_type` of a CQ, a QP or an SRQ is below this.
+const EVENT_TYPES: usize = bindings::IB_EVENT_QP_LAST_WQE_REACHED as usize + 1;
+
 impl Target {
+    /// Returns how far a process has read the object's completion events, or its other events.
+    ///
+    /// # Safety
+    ///
+    /// The object must be live and a process's. For `completions`, it must be a CQ.
+    unsafe fn progress(self, completions: bool) -> bindings::rdma_event_progress {
+        // SAFETY: The core sets these fields before it has the driver create a process's object,
+        // and frees what they point to after that object.
+        unsafe {
+            let uobject: *const c_void = match self {
+                Self::Cq(cq) => (*cq).uobject.cast(),
+                Self::Qp(qp) => (*qp).uobject.cast(),
+                Self::Srq(srq) => (*srq).uobject.cast(),
+            };
+            bindings::event_progress(uobject, completions)
+        }
+    }
+
     /// # Safety
     ///
     /// The object must be live, and no other call for it in progress.
@@ -80,7 +104,39 @@ impl Target {
 
 struct State {
     target: Option<Target>,
+    /// A kernel user's calls that have yet to be made.
     pending: u64,
+    /// The target is a process's, and its [`Target::progress`] can be believed.
+    bounded: bool,
+    /// A process's events in its completion channel.
+    completions: Unread<1>,
+    /// Those in its file of asynchronous events.
+    events: Unread<EVENT_TYPES>,
+}
+
+impl State {
+    /// Returns whether a process is to be given a call, which is the only one in `calls`.
+    ///
+    /// # Safety
+    ///
+    /// `target` must be live and a process's.
+    unsafe fn admit(&mut self, target: Target, calls: u64) -> bool {
+        if let (Target::Cq(cq), COMPLETION) = (target, calls) {
+            // SAFETY: By the safety requirements. A resize can change the size meanwhile.
+            let (progress, size) = unsafe {
+                (
+                    target.progress(true),
+                    (&raw const (*cq).cqe).read_volatile(),
+                )
+            };
+            // An event takes no more memory than an entry, for which the process is charged.
+            let limit = unread::LIMIT.max(size as u32);
+            return self.completions.admit(0, progress, limit);
+        }
+        // SAFETY: By the safety requirements.
+        let progress = unsafe { target.progress(false) };
+        (self.events).admit(calls.trailing_zeros() as usize, progress, unread::LIMIT)
+    }
 }
 
 #[pin_data]
@@ -122,6 +178,9 @@ impl Upcall {
                 state <- new_spinlock_irq!(State {
                     target: None,
                     pending: 0,
+                    bounded: false,
+                    completions: Unread::new(),
+                    events: Unread::new(),
                 }),
             })),
             user,
@@ -134,8 +193,15 @@ impl Upcall {
     ///
     /// `target` must stay live until [`Self::close`] has returned.
     pub(crate) unsafe fn open(&self, target: Target) {
+        // A new object's lists of events are empty. If they seem not to be, the core's private
+        // structures have changed, and queuing every event is better than losing one.
+        // SAFETY: The target is live, and asked only if it is a process's.
+        let is_empty = |completions| unsafe { target.progress(completions) }.all_read;
+        let is_cq = matches!(target, Target::Cq(_));
+        let mut state = self.work.handler().state.lock();
+        state.bounded = self.user && is_empty(false) && is_empty(is_cq);
         // INVARIANT: By the safety requirements.
-        self.work.handler().state.lock().target = Some(target);
+        state.target = Some(target);
     }
 
     /// Waits for a call in progress, and stops all later ones. May sleep.
@@ -156,7 +222,11 @@ impl Upcall {
         let mut state = self.work.handler().state.lock();
         match state.target {
             // SAFETY: The lock keeps the target live, and other calls out.
-            Some(target) if self.user => unsafe { target.call(calls) },
+            Some(target) if self.user => unsafe {
+                if !state.bounded || state.admit(target, calls) {
+                    target.call(calls);
+                }
+            },
             Some(_) => {
                 state.pending |= calls;
                 self.work.schedule();

@@ -8,6 +8,7 @@
 #include "comp_cntr.c"
 #include "debugfs.c"
 #include "device.c"
+#include "events.c"
 #include "memory.c"
 #include "multicast.c"
 #include "netdev.c"

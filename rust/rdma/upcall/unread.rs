@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bounding the events that a process leaves unread.
+//!
+//! The core allocates memory for each, without limit. So once an object has many, a new event is
+//! merged with an unread one of its type. The process reads that one after the new event's cause,
+//! and so misses no wake-up.
+
+use crate::bindings::rdma_event_progress as Progress;
+
+/// How many unread events any object can have in a file before they are merged.
+pub(super) const LIMIT: u32 = 64;
+
+/// One object's events in one file, which are of up to `TYPES` types. They are read in order.
+pub(super) struct Unread<const TYPES: usize> {
+    /// How many have been queued, modulo 2^32.
+    queued: u32,
+    /// What `queued` was after the latest of each type.
+    latest: [Option<u32>; TYPES],
+}
+
+impl<const TYPES: usize> Unread<TYPES> {
+    pub(super) fn new() -> Self {
+        Self {
+            queued: 0,
+            latest: [None; TYPES],
+        }
+    }
+
+    /// Returns whether a new event is to be queued, and if so counts it.
+    pub(super) fn admit(&mut self, kind: usize, progress: Progress, limit: u32) -> bool {
+        if progress.all_read {
+            // The core drops an event if it has no memory or no file for it.
+            self.queued = progress.read;
+            self.latest = [None; TYPES];
+        }
+        let unread = self.queued.wrapping_sub(progress.read);
+        let Some(latest) = self.latest.get_mut(kind) else {
+            return true;
+        };
+        if unread >= limit && latest.is_some_and(|it| self.queued.wrapping_sub(it) < unread) {
+            return false;
+        }
+        self.queued = self.queued.wrapping_add(1);
+        *latest = Some(self.queued);
+        true
+    }
+}
