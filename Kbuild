@@ -42,6 +42,9 @@ lacks = $(shell grep -qw $(1) $(srctree)/include/$(2) || echo y)
 ifeq ($(call lacks,read_counters_ex,rdma/ib_verbs.h),y)
 RUSTFLAGS_$(rdma) += --cfg NO_READ_COUNTERS_EX
 endif
+ifeq ($(call lacks,rdma_zalloc_drv_uobj,rdma/ib_verbs.h),y)
+RUSTFLAGS_$(rdma) += --cfg NO_ACCOUNTED_OBJECTS
+endif
 ifeq ($(call lacks,udp_encap_allow_gso,linux/udp.h),y)
 # Not for the helpers alone, since bindgen reads them too.
 ccflags-y += -DNO_UDP_ENCAP_ALLOW_GSO

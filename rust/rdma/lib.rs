@@ -20,6 +20,7 @@ mod bindings;
 
 // The RDMA core.
 mod ah;
+pub mod charge;
 pub mod comp_cntr;
 pub mod context;
 pub mod counters;

@@ -3,7 +3,9 @@
 //! A driver's data inside an allocation of the core.
 
 use crate::{
-    bindings, mmap,
+    bindings,
+    charge::Charge,
+    mmap,
     quota::{
         Quota,
         Ticket, //
@@ -40,6 +42,8 @@ pub(crate) struct Object<C, D> {
     updating: Opaque<c_ulong>,
     data: D,
     ticket: Option<Ticket>,
+    /// For this allocation and its handle, if they are a process's.
+    charge: Option<Charge>,
 }
 
 impl<C, D> Object<C, D> {
@@ -87,6 +91,8 @@ impl<C, D> Object<C, D> {
     ) -> Result<c_int> {
         // SAFETY: By the safety requirements. The core destroys a context's objects first.
         let mut udata = unsafe { Udata::from_raw(udata) };
+        let size = Self::SIZE + size_of::<bindings::ib_uobject>();
+        let charge = udata.is_some().then(|| Charge::new(size)).transpose()?;
         let data = create(udata.as_mut())?;
         let mappings = udata.map_or(Ok(KVec::new()), Udata::finish)?;
 
@@ -97,6 +103,7 @@ impl<C, D> Object<C, D> {
             (&raw mut (*this).updating).write(Opaque::new(0));
             (&raw mut (*this).data).write(data);
             (&raw mut (*this).ticket).write(ticket);
+            (&raw mut (*this).charge).write(charge);
         }
         Ok(0)
     }

@@ -89,4 +89,47 @@ TEST_F(cgroup, completion_counters_are_charged)
 	EXPECT_TRUE(WAIT_FOR(charged() - before > SLACK));
 }
 
+static void *make_pd(struct port *port)
+{
+	return ibv_alloc_pd(port->ctx);
+}
+
+static void *make_ah(struct port *port)
+{
+	struct ibv_ah_attr attr = {
+		.is_global = 1,
+		.port_num = port->num,
+		.grh.sgid_index = port->gid_index,
+	};
+
+	/* A group's address needs no route. */
+	parse_gid("239.1.2.3", &attr.grh.dgid);
+	return ibv_create_ah(port->pd, &attr);
+}
+
+static void *make_counters(struct port *port)
+{
+	struct ibv_counters_init_attr attr = {};
+
+	return ibv_create_counters(port->ctx, &attr);
+}
+
+/* The RDMA core allocates most or all of these: at least 128 bytes, with the handle. */
+TEST_F(cgroup, small_objects_are_charged_and_given_back)
+{
+	void *(*const makers[])(struct port *port) = { make_pd, make_ah, make_counters };
+	const int count = 4096;
+
+	for_each(make, makers) {
+		struct port *port = port_open(DEVICE_A, host_a.addr);
+		__s64 before = charged();
+
+		for (int i = 0; i < count; i++)
+			ASSERT_NE(NULL, (*make)(port));
+		EXPECT_TRUE(WAIT_FOR(charged() - before > count * 128));
+		port_close(port);
+		EXPECT_TRUE(WAIT_FOR(charged() - before < count * 64));
+	}
+}
+
 TEST_MAIN(bed_create, "CONFIG_MEMCG")
