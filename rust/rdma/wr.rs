@@ -14,6 +14,7 @@ mod list;
 pub use self::{
     ledger::{
         Adopter,
+        Backlog,
         Completed, //
     },
     list::{

@@ -29,6 +29,15 @@ use kernel::{
     },
 };
 
+/// The earlier requests of a QP's work queue.
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    /// Those that have not completed.
+    pub incomplete: u64,
+    /// Those after the last one whose completion was polled. In hardware, each still has its WQE.
+    pub unpolled: u64,
+}
+
 /// The record of one work queue's tokens.
 ///
 /// # Invariants
@@ -118,6 +127,16 @@ impl Ledger {
             }
         };
         Ok(OwnedLedger(Arc::new(ledger, GFP_KERNEL)?))
+    }
+
+    pub(super) fn backlog(&self) -> Backlog {
+        // These never pass `issued`, so they are read first.
+        let (returned, reportable) = (self.returned.load(Acquire), self.reportable.load(Acquire));
+        let issued = self.issued.load(Relaxed);
+        Backlog {
+            incomplete: issued.saturating_sub(returned),
+            unpolled: issued.saturating_sub(reportable),
+        }
     }
 
     /// Waits until no slot holds a token, and returns the number of the next.

@@ -4,6 +4,7 @@
 
 use super::{
     ledger::{
+        Backlog,
         Ledger,
         Token, //
     },
@@ -95,6 +96,11 @@ impl<W> Request<'_, '_, W> {
     /// Returns the buffer's pieces.
     pub fn sges(&self) -> &[Sge] {
         self.sges
+    }
+
+    /// Returns what is ahead of it, if it is for a QP.
+    pub fn backlog(&self) -> Backlog {
+        self.list.ledger.backlog()
     }
 
     /// Takes it off the list, which then reports it as posted.

@@ -17,6 +17,10 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         lock::spinlock::SpinLockIrqGuard,
         Arc,
         SpinLockIrq, //
@@ -34,7 +38,10 @@ use rdma::{
         Polled, //
     },
     udata::Udata,
-    wr::Completed, //
+    wr::{
+        Backlog,
+        Completed, //
+    },
 };
 
 /// A completion did not fit, and the CQ takes no more.
@@ -89,6 +96,12 @@ pub(crate) struct Cq {
     clock: Option<CoreClock>,
     notifier: Arc<Notifier>,
     pub(crate) is_user: bool,
+    /// The depths of the work queues that complete here.
+    reserved: Atomic<u64>,
+    /// The free entries of a kernel user's CQ, for posts to read without its lock.
+    free: Atomic<u32>,
+    /// All of its entries. Only a process's CQ is ever resized.
+    size: u32,
 }
 
 fn slot(index: u32, capacity: u32) -> usize {
@@ -96,6 +109,41 @@ fn slot(index: u32, capacity: u32) -> usize {
 }
 
 impl Cq {
+    /// Records that a work queue completes here, until [`Self::unreserve`].
+    pub(crate) fn reserve(&self, depth: u32) {
+        self.reserved.fetch_add(depth.into(), Relaxed);
+    }
+
+    pub(crate) fn unreserve(&self, depth: u32) {
+        self.reserved.fetch_sub(depth.into(), Relaxed);
+    }
+
+    /// Fails with `ENOMEM` if a kernel user's next request to a queue might overrun the CQ.
+    ///
+    /// That is never so where hardware would take the request. The provider decides for a process.
+    #[inline]
+    pub(crate) fn admit(&self, depth: u32, backlog: Backlog) -> Result {
+        let depth = u64::from(depth);
+        if backlog.unpolled < depth {
+            return Ok(());
+        }
+        let free = self.free.load(Relaxed);
+        // The new request, and one that may be on its way from the queue to the CQ.
+        let own = backlog.incomplete.saturating_add(2);
+        let others = self.reserved.load(Relaxed).saturating_sub(depth);
+        // A user who never signals has nothing to poll, and must get on even with a small CQ.
+        let within_depth = free == self.size && own <= depth.max(2);
+        (within_depth || own.saturating_add(others) <= free.into())
+            .then_some(())
+            .ok_or(ENOMEM)
+    }
+
+    #[inline]
+    fn publish_free(&self, state: &State) {
+        let used = state.producer.wrapping_sub(state.consumer());
+        self.free.store(self.size.saturating_sub(used), Relaxed);
+    }
+
     /// Makes the CQ take no more, and tells its user the first time.
     #[cold]
     pub(crate) fn overrun(&self) {
@@ -145,6 +193,7 @@ impl Cq {
                 *entries
                     .get_mut(slot(index, state.capacity))
                     .ok_or(Overrun)? = kernel.map(|it| (it, cqe));
+                self.publish_free(state);
             }
         }
         drop(guard);
@@ -267,6 +316,9 @@ impl CompletionQueue<Rox> for Handle {
             clock: init.timestamps.then_some(rox.device.clock),
             notifier: init.notifier,
             is_user,
+            reserved: Atomic::new(0),
+            free: Atomic::new(capacity),
+            size: capacity,
         });
         Ok(Self(Arc::pin_init(cq, GFP_KERNEL_ACCOUNT)?))
     }
@@ -296,6 +348,7 @@ impl CompletionQueue<Rox> for Handle {
             }
             *consumer = consumer.wrapping_add(1);
         }
+        self.0.publish_free(state);
         Ok(())
     }
 

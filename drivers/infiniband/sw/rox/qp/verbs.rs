@@ -29,6 +29,7 @@ use kernel::{
 };
 use rdma::{
     bh,
+    charge::Charge,
     qp::{
         Attributes,
         Capacity,
@@ -47,11 +48,14 @@ use rdma::{
     },
 };
 
+/// The memory that the core takes to record a process's attachment to a group.
+const ATTACHMENT_BYTES: usize = 64;
+
 /// A multicast group that a QP is in.
 struct Group {
     gid: [u8; 16],
     /// The core attaches once for each LID, which means nothing on Ethernet.
-    attachments: u32,
+    attachments: KVec<Charge>,
     _membership: Membership,
 }
 
@@ -102,6 +106,8 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.publish_gsi(false);
+        self.qp.send_cq.unreserve(self.capacity.send_wrs);
+        self.qp.recv_cq.unreserve(self.capacity.recv_wrs);
         self.qp.send.discard(&self.qp);
         self.qp.receive.discard(&self.qp);
     }
@@ -120,6 +126,8 @@ impl QueuePair<Rox> for Handle {
             qp: create::create(&rox.device, init, capacity, port, udata)?,
             capacity,
         };
+        handle.qp.send_cq.reserve(capacity.send_wrs);
+        handle.qp.recv_cq.reserve(capacity.recv_wrs);
         handle.publish_gsi(true);
         Ok(handle)
     }
@@ -149,13 +157,15 @@ impl QueuePair<Rox> for Handle {
         let device = &self.qp.device;
         let port = device.port(self.locked.control.lock().port());
         let mut groups = self.locked.groups.lock();
+        let charge = Charge::new(ATTACHMENT_BYTES)?;
         if let Some(group) = groups.iter_mut().find(|group| group.gid == gid) {
-            group.attachments = group.attachments.checked_add(1).ok_or(ENOMEM)?;
-            return Ok(());
+            return Ok(group.attachments.push(charge, GFP_KERNEL_ACCOUNT)?);
         }
+        let mut attachments = KVec::new();
+        attachments.push(charge, GFP_KERNEL_ACCOUNT)?;
         let group = Group {
             gid,
-            attachments: 1,
+            attachments,
             _membership: Membership::join(device, port.ok_or(EINVAL)?, self.qp.index, gid)?,
         };
         Ok(groups.push(group, GFP_KERNEL_ACCOUNT)?)
@@ -164,8 +174,8 @@ impl QueuePair<Rox> for Handle {
     fn detach(&self, gid: [u8; 16]) -> Result {
         let mut groups = self.locked.groups.lock();
         let group = groups.iter_mut().find(|it| it.gid == gid).ok_or(EINVAL)?;
-        group.attachments = group.attachments.saturating_sub(1);
-        groups.retain(|group| group.attachments != 0);
+        group.attachments.pop();
+        groups.retain(|group| !group.attachments.is_empty());
         Ok(())
     }
 
@@ -186,6 +196,7 @@ impl QueuePair<Rox> for Handle {
             if slots.mode() != Mode::Flushing && !(is_known && self.qp.may_post(&header)) {
                 return Err(EOPNOTSUPP);
             }
+            (self.qp.send_cq).admit(self.capacity.send_wrs, request.backlog())?;
             slots.push(header, request)?;
             if let Some(histogram) = self.qp.timing() {
                 histogram.posted(slots.next_index());
@@ -203,6 +214,7 @@ impl QueuePair<Rox> for Handle {
             self.qp.bh_work.schedule();
         }
         while let Some(request) = requests.first() {
+            (self.qp.recv_cq).admit(self.capacity.recv_wrs, request.backlog())?;
             slots.push(RecvHeader, request)?;
         }
         Ok(())

@@ -179,6 +179,43 @@ static void write_with_immediate_needs_the_capability(struct kunit *test)
 	completion(test, &pair->a, IB_WC_SUCCESS);
 }
 
+/* Posts until the CQ's room, and not just the queue's, has run out. Returns how many it took. */
+static int flood(struct kunit *test, struct end *end, bool receives)
+{
+	int count = 0, err = 0;
+
+	while (!err && count < 2 * end->cq->cqe) {
+		atomic_set(&end->calls, 0);
+		ib_req_notify_cq(end->cq, IB_CQ_NEXT_COMP);
+		err = receives ? post_recv(end, 0) : post(end, IB_WR_RDMA_WRITE, 0);
+		if (!err) {
+			KUNIT_ASSERT_TRUE(test, WAIT_FOR(atomic_read(&end->calls)));
+			count++;
+		}
+	}
+	KUNIT_EXPECT_EQ(test, -ENOMEM, err);
+	return count;
+}
+
+static void posting_stops_before_the_cq_overruns(struct kunit *test)
+{
+	struct end *a = &connect(test, PLAIN_CQ)->a;
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
+	int sends = flood(test, a, false), receives;
+
+	/* The CQ has room for more than the send queue holds, and keeps some for receives. */
+	KUNIT_EXPECT_GT(test, sends, 2 * DEPTH);
+	KUNIT_ASSERT_EQ(test, 0, ib_modify_qp(a->qp, &attr, IB_QP_STATE));
+	receives = flood(test, a, true);
+	KUNIT_EXPECT_EQ(test, DEPTH, receives);
+
+	while (sends--)
+		completion(test, a, IB_WC_SUCCESS);
+	while (receives--)
+		completion(test, a, IB_WC_WR_FLUSH_ERR);
+	KUNIT_EXPECT_EQ(test, 0, post(a, IB_WR_RDMA_WRITE, 0));
+}
+
 static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(poll_decodes_each_opcode, each_path),
 	KUNIT_CASE_PARAM(scatter_gather, each_path),
@@ -187,6 +224,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(datagram_can_be_answered, each_path),
 	KUNIT_CASE_PARAM(shared_receive_queue, each_path),
 	KUNIT_CASE_PARAM(bad_local_key, each_path),
+	KUNIT_CASE_PARAM(posting_stops_before_the_cq_overruns, each_path),
 	KUNIT_CASE(write_with_immediate_needs_the_capability),
 	{}
 };
