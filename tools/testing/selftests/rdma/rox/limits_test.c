@@ -159,6 +159,89 @@ TEST_F(pair, one_domain_too_many_is_refused)
 	EXPECT_NE(NULL, ibv_alloc_pd(ctx));
 }
 
+static int count_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	int count = 0, c;
+
+	REQUIRE(maps);
+	while ((c = getc(maps)) != EOF)
+		count += c == '\n';
+	fclose(maps);
+	return count;
+}
+
+static void *make_cq(struct end *end)
+{
+	return ibv_create_cq(end->port->ctx, 1, NULL, NULL, 0);
+}
+
+static void *make_qp(struct end *end)
+{
+	struct ibv_qp_init_attr attr = { NULL, end->cq, end->cq, NULL, { 1, 1 }, IBV_QPT_RC };
+
+	return ibv_create_qp(end->port->pd, &attr);
+}
+
+static void *make_srq(struct end *end)
+{
+	struct ibv_srq_init_attr attr = { .attr.max_wr = 1 };
+
+	return ibv_create_srq(end->port->pd, &attr);
+}
+
+static void *make_comp_cntr(struct end *end)
+{
+	struct ibv_comp_cntr_init_attr attr = {};
+
+	return ibv_create_comp_cntr(end->port->ctx, &attr);
+}
+
+#define MAX_MAP_COUNT "/proc/sys/vm/max_map_count"
+
+FIXTURE(mappings) {
+	__u64 limit;
+};
+
+FIXTURE_SETUP(mappings)
+{
+	self->limit = read_number(MAX_MAP_COUNT);
+}
+
+FIXTURE_TEARDOWN_PARENT(mappings)
+{
+	EXPECT_EQ(0, write_file(MAX_MAP_COUNT, format("%llu", self->limit)));
+}
+
+/* Each of these takes one mapping, so raising the limit by a number allows as many more. */
+TEST_F(mappings, limit_the_objects_that_have_a_ring)
+{
+	void *(*const makers[])(struct end *end) = { make_cq, make_qp, make_srq, make_comp_cntr };
+	const int step = 16;
+	struct end end;
+	int limit;
+
+	end_create(&end, port_open(DEVICE_A, host_a.addr), OPTIONS());
+	/* The limit is the whole system's, so leave other processes enough. */
+	for (int i = 0; i < 1024; i++)
+		ASSERT_NE(MAP_FAILED, mmap(NULL, 1, i % 2 ? PROT_READ : PROT_NONE,
+					   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+	limit = count_mappings();
+	ASSERT_EQ(0, write_file(MAX_MAP_COUNT, format("%d", limit)));
+	for (int i = 0; make_cq(&end); i++)
+		ASSERT_LT(i, step);
+
+	for_each(make, makers) {
+		limit += step;
+		ASSERT_EQ(0, write_file(MAX_MAP_COUNT, format("%d", limit)));
+		for (int i = 0; i < step; i++)
+			ASSERT_NE(NULL, (*make)(&end));
+		EXPECT_EQ(ENOMEM, ERRNO_OF((*make)(&end)));
+	}
+	EXPECT_NE(NULL, ibv_alloc_pd(end.port->ctx));
+	EXPECT_NE(NULL, ibv_alloc_mw(end.port->pd, IBV_MW_TYPE_1));
+}
+
 /* The whole of it may take longer than one wait allows. */
 static bool climbs_to(struct port *port, enum rox_counter counter, __u64 total)
 {
