@@ -10,7 +10,10 @@ use crate::{
     },
     mmap,
     object::Object,
-    udata::Udata, //
+    udata::{
+        Query,
+        Udata, //
+    },
 };
 use kernel::prelude::*;
 
@@ -21,6 +24,9 @@ use kernel::prelude::*;
 pub trait Context<T>: Sized + Send + Sync {
     /// Opens the device for the current process.
     fn create(device: &T, udata: &mut Udata<'_>) -> Result<Self>;
+
+    /// Gives a process the driver's own part of the device's attributes.
+    fn query_device(device: &T, query: &mut Query<'_>) -> Result;
 }
 
 type Raw<T> = Object<bindings::ib_ucontext, <T as Driver>::Context>;

@@ -176,9 +176,6 @@ unsafe extern "C" fn modify<T: Driver>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    if mask.0 & !(bindings::IB_SRQ_MAX_WR.0 | bindings::IB_SRQ_LIMIT.0) != 0 {
-        return EINVAL.to_errno();
-    }
     // SAFETY: `attr` is valid, and the caller has set the fields that the mask names.
     let (max_wrs, limit) = unsafe {
         (

@@ -32,8 +32,8 @@ pub fn real_ns() -> u64 {
 
 /// Returns what the current task's time namespace adds to the monotonic clocks.
 ///
-/// Taking a system call's [`Udata`](crate::udata::Udata) shows that the task has namespaces.
-pub fn namespace_offset_ns(_call: &crate::udata::Udata<'_>) -> i64 {
+/// Taking a system call's udata shows that the task has namespaces.
+pub fn namespace_offset_ns(_call: &impl crate::udata::SystemCall) -> i64 {
     // SAFETY: A task that is in a system call has not yet left its namespaces.
     unsafe { bindings::timens_monotonic_offset() }
 }

@@ -142,6 +142,46 @@ impl Udata<'_> {
     }
 }
 
+/// The driver's part of a system call that only asks about the device.
+pub struct Query<'a>(Udata<'a>);
+
+impl Query<'_> {
+    /// Lets `answer` respond if the caller is a process, which must have sent no input.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be null or belong to the current system call.
+    pub(crate) unsafe fn answer(
+        raw: *mut bindings::ib_udata,
+        answer: impl FnOnce(&mut Query<'_>) -> Result,
+    ) -> Result {
+        // SAFETY: By the safety requirements. The call need not have looked its context up, but
+        // nothing that a `Query` offers uses that.
+        let Some(mut query) = unsafe { Udata::from_raw(raw) }.map(Query) else {
+            return Ok(());
+        };
+        query.0.expect_no_request()?;
+        answer(&mut query)?;
+        query.0.finish().map(drop)
+    }
+
+    /// Is like [`Udata::respond`].
+    pub fn respond<T: IntoBytes + Immutable>(&mut self, response: &T) -> Result {
+        self.0.respond(response)
+    }
+}
+
+/// Exists only during a system call, in the task that makes it.
+#[expect(private_bounds)]
+pub trait SystemCall: Sealed {}
+
+trait Sealed {}
+
+impl Sealed for Udata<'_> {}
+impl SystemCall for Udata<'_> {}
+impl Sealed for Query<'_> {}
+impl SystemCall for Query<'_> {}
+
 /// Handles the udata of an operation that has no input or output of the driver's.
 ///
 /// # Safety

@@ -6,7 +6,7 @@ use super::data;
 use crate::{
     ah, bindings, comp_cntr, context, counters, cq, mr, pd, port, ptp, qp, srq, statistic,
     udata::{
-        self,
+        Query,
         Udata, //
     },
 };
@@ -140,8 +140,14 @@ unsafe extern "C" fn query<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The core passes null or valid udata.
-        unsafe { udata::expect_none(udata) }?;
+        // SAFETY: The device is registered or being registered, and the core passes null or its
+        // system call's udata.
+        unsafe {
+            let device = data::<T>(device);
+            Query::answer(udata, |query| {
+                <T::Context as context::Context<T>>::query_device(device, query)
+            })
+        }?;
         // SAFETY: The device is registered or being registered, and its GUID does not change.
         let (ours, guid) = unsafe { (data::<T>(device).attributes(), (*device).node_guid) };
         let [major, minor, patch] = ours.firmware_version.map(u64::from);

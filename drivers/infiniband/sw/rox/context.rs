@@ -18,6 +18,7 @@ use rdma::{
     time,
     udata::{
         Protection,
+        Query,
         Udata, //
     },
 };
@@ -42,6 +43,13 @@ impl rdma::context::Context<Rox> for Context {
         };
         udata.respond(&response)?;
         Ok(context)
+    }
+
+    fn query_device(_rox: &Rox, query: &mut Query<'_>) -> Result {
+        query.respond(&abi::rox_query_device_resp {
+            comp_mask: (abi::ROX_QUERY_DEVICE_RAW_OFFSET | abi::ROX_QUERY_DEVICE_UNREPORTED).into(),
+            raw_offset_ns: time::namespace_offset_ns(query) as u64,
+        })
     }
 }
 

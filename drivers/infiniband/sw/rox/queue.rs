@@ -168,6 +168,10 @@ pub(crate) struct Window<H> {
     entries: KVVec<Entry<H>>,
     fetched: u32,
     completed: u32,
+    /// How many requests have ended without a completion.
+    unreported: u32,
+    /// Where the requests come from, if that outlives the QP.
+    srq: Option<Arc<Srq>>,
     /// A fetch has found nothing posted since the last [`Self::rest`].
     starved: bool,
     wants_doorbell: bool,
@@ -197,6 +201,11 @@ impl<H: Header> Window<H> {
             entries,
             fetched: 0,
             completed: 0,
+            unreported: 0,
+            srq: match posted {
+                Posted::Shared(srq, _) => Some(srq.clone()),
+                _ => None,
+            },
             starved: false,
             wants_doorbell: false,
         })
@@ -296,6 +305,20 @@ impl<H: Header> Window<H> {
         })
     }
 
+    /// Tells a process that the request just retired will have no completion to poll.
+    #[inline]
+    pub(crate) fn omit_completion(&mut self, posted: &Posted<H>) {
+        self.add_unreported(posted, 1);
+    }
+
+    #[inline]
+    fn add_unreported(&mut self, posted: &Posted<H>, count: u32) {
+        if let Posted::User(queue) = posted {
+            self.unreported = self.unreported.wrapping_add(count);
+            queue.set_unreported(self.unreported);
+        }
+    }
+
     /// Ends a run of a send half, and returns whether a request slipped in unannounced.
     ///
     /// A run that did not reach the end of the queue was held up by something that will cause
@@ -336,8 +359,24 @@ impl<H: Header> Window<H> {
         match posted {
             Posted::User(queue) => self.fetched = queue.discard(),
             Posted::Kernel(queue) => self.fetched = queue.discard(),
-            Posted::Shared(..) => {}
+            Posted::Shared(..) => self.abandon_shared(),
         }
+        self.add_unreported(posted, self.fetched.wrapping_sub(self.completed));
         self.completed = self.fetched;
+    }
+}
+
+impl<H> Window<H> {
+    /// Tells the SRQ, if any, that what has been taken from it will not complete.
+    fn abandon_shared(&self) {
+        if let (Some(srq), count @ 1..) = (&self.srq, self.fetched.wrapping_sub(self.completed)) {
+            srq.add_unreported(count);
+        }
+    }
+}
+
+impl<H> Drop for Window<H> {
+    fn drop(&mut self) {
+        self.abandon_shared();
     }
 }

@@ -191,6 +191,12 @@ impl Ring {
         self.store(offset_of!(Header, consumer), index);
     }
 
+    /// Publishes how many of a work queue's requests have ended without a completion.
+    #[inline]
+    pub(crate) fn set_unreported(&self, count: u32) {
+        self.store(offset_of!(Header, unreported), count);
+    }
+
     /// Replaces the `enum rox_ring_flags`.
     pub(crate) fn set_flags(&self, flags: u32) {
         self.store(offset_of!(Header, flags), flags);

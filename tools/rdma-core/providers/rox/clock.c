@@ -96,6 +96,55 @@ uint64_t rox_wallclock_ns(const struct rox_context *ctx, uint64_t ticks,
 	return ns;
 }
 
+static uint64_t read_ns(clockid_t clock)
+{
+	struct timespec now = {};
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * NSEC_PER_SEC + now.tv_nsec;
+}
+
+/*
+ * A value that changes with the time namespace's offset, and otherwise only when
+ * the system's clock steps. The coarse clocks advance together, so it is exact,
+ * and the vDSO can read them with any clock source.
+ */
+uint64_t rox_time_namespace_mark(void)
+{
+	uint64_t monotonic, real;
+
+	do {
+		monotonic = read_ns(CLOCK_MONOTONIC_COARSE);
+		real = read_ns(CLOCK_REALTIME_COARSE);
+	} while (monotonic != read_ns(CLOCK_MONOTONIC_COARSE));
+
+	return real - monotonic;
+}
+
+/*
+ * Gets what the process's time namespace adds to CLOCK_MONOTONIC_RAW. Only a
+ * lone thread can change namespace, so threads that race store the same offset.
+ */
+int rox_raw_offset(struct rox_context *ctx, uint64_t *offset_ns)
+{
+	uint64_t mark = rox_time_namespace_mark();
+	struct rox_query_device_resp resp;
+	int err;
+
+	if (unlikely(mark != ctx->raw_offset_mark) &&
+	    ctx->features & ROX_QUERY_DEVICE_RAW_OFFSET) {
+		err = rox_query_driver(&ctx->vctx.context, &resp);
+		if (err)
+			return err;
+
+		ctx->raw_offset_ns = resp.raw_offset_ns;
+		ctx->raw_offset_mark = mark;
+	}
+
+	*offset_ns = ctx->raw_offset_ns;
+	return 0;
+}
+
 static uint64_t ticks_at(const struct roxdv_clock_info *info, uint64_t raw_ns)
 {
 	uint64_t elapsed = raw_ns - info->base_ns;
@@ -111,8 +160,9 @@ int rox_query_rt_values(struct ibv_context *context,
 {
 	struct rox_context *ctx = to_rox_context(context);
 	struct roxdv_clock_info info;
+	uint64_t offset_ns, raw_ns;
 	struct timespec raw;
-	uint64_t raw_ns;
+	int err;
 
 	if (!check_comp_mask(values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK))
 		return EINVAL;
@@ -124,11 +174,15 @@ int rox_query_rt_values(struct ibv_context *context,
 	if (!(values->comp_mask & IBV_VALUES_MASK_RAW_CLOCK))
 		return 0;
 
+	err = rox_raw_offset(ctx, &offset_ns);
+	if (err)
+		return err;
+
 	if (clock_gettime(CLOCK_MONOTONIC_RAW, &raw))
 		return errno;
 
 	raw_ns = (uint64_t)raw.tv_sec * NSEC_PER_SEC + raw.tv_nsec;
 	values->raw_clock.tv_sec = 0;
-	values->raw_clock.tv_nsec = ticks_at(&info, raw_ns - ctx->raw_offset_ns);
+	values->raw_clock.tv_nsec = ticks_at(&info, raw_ns - offset_ns);
 	return 0;
 }

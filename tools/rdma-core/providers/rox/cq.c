@@ -4,7 +4,6 @@
 #include <config.h>
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "rox.h"
 
@@ -12,6 +11,10 @@ DECLARE_DRV_CMD(rox_cq_cmd, IB_USER_VERBS_EX_CMD_CREATE_CQ, empty,
 		rox_create_cq_resp);
 DECLARE_DRV_CMD(rox_resize_cq_cmd, IB_USER_VERBS_CMD_RESIZE_CQ, empty,
 		rox_create_cq_resp);
+
+/* There are no parent domains, so a plain PD has nothing to add. */
+#define SUPPORTED_INIT_ATTRS                                                   \
+	(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 
 #define SUPPORTED_WC_FLAGS                                                     \
 	(IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |         \
@@ -31,7 +34,7 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 	struct rox_cq *cq;
 	int err;
 
-	if (!check_comp_mask(attr->comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+	if (!check_comp_mask(attr->comp_mask, SUPPORTED_INIT_ATTRS) ||
 	    !check_comp_mask(attr->wc_flags, SUPPORTED_WC_FLAGS) ||
 	    !check_comp_mask(flags, SUPPORTED_CQ_FLAGS)) {
 		errno = EOPNOTSUPP;
@@ -53,7 +56,10 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 	if (err)
 		goto err_destroy;
 
-	pthread_spin_init(&cq->lock, PTHREAD_PROCESS_PRIVATE);
+	pthread_spin_init(&cq->ring_lock, PTHREAD_PROCESS_PRIVATE);
+	pthread_spin_init(&cq->batch_lock, PTHREAD_PROCESS_PRIVATE);
+	cq->buckets = &cq->only_bucket;
+	rox_init_room(&cq->room, resp.ring.entry_count);
 	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	cq->wants_wallclock = attr->wc_flags &
 			      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -89,41 +95,16 @@ int rox_resize_cq(struct ibv_cq *ibcq, int cqe)
 	int err;
 
 	/* Keep polls off the ring while it moves. */
-	pthread_spin_lock(&cq->lock);
+	pthread_spin_lock(&cq->ring_lock);
 	err = ibv_cmd_resize_cq(ibcq, cqe, &cmd.ibv_cmd, sizeof(cmd),
 				&resp.ibv_resp, sizeof(resp));
-	if (!err)
+	if (!err) {
+		rox_resize_room(&cq->room, resp.ring.entry_count);
 		err = rox_map_ring(ibcq->context, &cq->map, &cq->ring,
 				   &resp.mapping, &resp.ring);
-	pthread_spin_unlock(&cq->lock);
-	return err;
-}
-
-/*
- * Removes a QP's completions. The kernel writes only beyond the producer index,
- * so the others close up towards that, and the consumer index follows.
- */
-void rox_purge_cq(struct ibv_cq *ibcq, uint32_t qp_num)
-{
-	struct rox_cq *cq = to_rox_cq(ibcq);
-	struct rox_ring *ring = &cq->ring;
-	uint32_t oldest, from, to;
-
-	pthread_spin_lock(&cq->lock);
-	oldest = rox_ring_consumer(ring);
-	from = rox_ring_producer(ring);
-	to = from;
-
-	while (from != oldest) {
-		const struct rox_cqe *cqe = rox_ring_entry(ring, --from);
-
-		if (cqe->qp_num != qp_num && --to != from)
-			memcpy(rox_ring_entry(ring, to), cqe, ring->entry_size);
 	}
-
-	if (to != oldest)
-		rox_store_release(&ring->header->consumer, to);
-	pthread_spin_unlock(&cq->lock);
+	pthread_spin_unlock(&cq->ring_lock);
+	return err;
 }
 
 int rox_destroy_cq(struct ibv_cq *ibcq)
@@ -134,11 +115,24 @@ int rox_destroy_cq(struct ibv_cq *ibcq)
 	if (rox_destroy_failed(err))
 		return err;
 
-	rox_unmap(&cq->map);
-	pthread_spin_destroy(&cq->lock);
-	if (err)
+	pthread_spin_lock(&cq->ring_lock);
+	rox_unmap_ring(&cq->map, &cq->ring);
+	if (cq->bucket_mask)
+		free(cq->buckets);
+	cq->only_bucket = NULL;
+	cq->buckets = &cq->only_bucket;
+	cq->bucket_mask = 0;
+	pthread_spin_unlock(&cq->ring_lock);
+
+	/* ibv_end_poll(), or the end of a QP's destruction, may be still to come. */
+	if (err || cq->batch.depth || rox_room_has_queues(&cq->room)) {
 		rox_free_at_close(ibcq->context, &cq->orphan, cq);
-	else
-		free(cq);
+		return 0;
+	}
+
+	pthread_mutex_destroy(&cq->room.lock);
+	pthread_spin_destroy(&cq->batch_lock);
+	pthread_spin_destroy(&cq->ring_lock);
+	free(cq);
 	return 0;
 }

@@ -56,6 +56,7 @@ int roxdv_query_device(struct ibv_context *context,
 {
 	struct rox_context *ctx = to_rox_context(context);
 	struct roxdv_device_attr out = {};
+	uint64_t offset_ns;
 	int err;
 
 	err = check_query(context, size,
@@ -63,10 +64,14 @@ int roxdv_query_device(struct ibv_context *context,
 	if (err)
 		return err;
 
+	err = rox_raw_offset(ctx, &offset_ns);
+	if (err)
+		return err;
+
 	out.clock_page = ctx->clock.addr;
 	out.clock_mmap_offset = ctx->clock.from.offset;
 	out.clock_mmap_length = ctx->clock.from.length;
-	out.raw_offset_ns = ctx->raw_offset_ns;
+	out.raw_offset_ns = offset_ns;
 	out.qp_caps = ctx->qp_caps;
 	out.num_counter_items = rox_count_items(ctx);
 	copy_out(attr, size, &out, sizeof(out));

@@ -12,18 +12,6 @@ static struct rox_cq *cqx_to_rox_cq(struct ibv_cq_ex *cqx)
 	return container_of(cqx, struct rox_cq, vcq.cq_ex);
 }
 
-static void lock_cq(struct rox_cq *cq)
-{
-	if (!cq->single_threaded)
-		pthread_spin_lock(&cq->lock);
-}
-
-static void unlock_cq(struct rox_cq *cq)
-{
-	if (!cq->single_threaded)
-		pthread_spin_unlock(&cq->lock);
-}
-
 static int decode_cqe(const struct rox_cqe *cqe, struct ibv_wc *wc)
 {
 	enum ibv_wc_opcode opcode;
@@ -88,6 +76,8 @@ static int decode_cqe(const struct rox_cqe *cqe, struct ibv_wc *wc)
 		.qp_num = cqe->qp_num,
 		.src_qp = cqe->src_qp,
 		.wc_flags = flags,
+		/* As mlx5 does. UCX finds a datagram's IP header by it. */
+		.sl = cqe->packet_type,
 	};
 	if (cqe->flags & ROX_CQE_WITH_GRH)
 		wc->wc_flags |= IBV_WC_GRH;
@@ -95,13 +85,17 @@ static int decode_cqe(const struct rox_cqe *cqe, struct ibv_wc *wc)
 	return 0;
 }
 
-/* Returns ENOENT if the CQ is empty. A failure consumes and changes nothing. */
+/*
+ * Needs the ring lock. Returns ENOENT if the CQ is empty. A failure consumes and
+ * changes nothing.
+ */
 static int poll_one(struct rox_cq *cq, struct ibv_wc *wc, uint64_t *ticks)
 {
 	struct rox_ring *ring = &cq->ring;
 	/* Read first, so that a dead CQ's last completions are not missed. */
 	uint32_t flags = rox_ring_flags(ring);
 	uint32_t index = rox_ring_consumer(ring);
+	struct rox_credits *credits;
 	const struct rox_cqe *cqe;
 	int err;
 
@@ -117,12 +111,16 @@ static int poll_one(struct rox_cq *cq, struct ibv_wc *wc, uint64_t *ticks)
 		return err;
 
 	*ticks = cqe->timestamp;
+	credits = rox_credits_of(cq, cqe);
 
 	/*
 	 * Release each entry at once. The caller may post more work in the
 	 * middle of a batch, and counts on the room for its completions.
 	 */
 	rox_store_release(&ring->header->consumer, index + 1);
+	cq->consumed++;
+	if (likely(credits))
+		rox_return_credit(credits);
 	return 0;
 }
 
@@ -135,13 +133,13 @@ int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 	if (unlikely(num_entries < 0))
 		return -EINVAL;
 
-	lock_cq(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	for (count = 0; count < num_entries; count++) {
 		err = poll_one(cq, &wc[count], &ticks);
 		if (err)
 			break;
 	}
-	unlock_cq(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 
 	/* An error after good entries is met again by the next call. */
 	return count || err == ENOENT ? count : -err;
@@ -153,7 +151,10 @@ static int next_poll(struct ibv_cq_ex *cqx)
 	uint64_t previous = cq->ticks;
 	int err;
 
+	/* For one entry only, so that any verb can be called inside a batch. */
+	pthread_spin_lock(&cq->ring_lock);
 	err = poll_one(cq, &cq->wc, &cq->ticks);
+	pthread_spin_unlock(&cq->ring_lock);
 	if (err)
 		return err;
 
@@ -169,22 +170,31 @@ static int next_poll(struct ibv_cq_ex *cqx)
 static int start_poll(struct ibv_cq_ex *cqx, struct ibv_poll_cq_attr *attr)
 {
 	struct rox_cq *cq = cqx_to_rox_cq(cqx);
+	bool locks;
 	int err;
 
 	if (unlikely(attr && attr->comp_mask))
 		return EINVAL;
 
-	lock_cq(cq);
+	locks = !cq->single_threaded && !rox_in_batch(&cq->batch);
+	if (locks)
+		pthread_spin_lock(&cq->batch_lock);
+
 	err = next_poll(cqx);
-	if (err)
-		unlock_cq(cq);
+	if (!err)
+		rox_enter_batch(&cq->batch);
+	else if (locks)
+		pthread_spin_unlock(&cq->batch_lock);
 
 	return err;
 }
 
 static void end_poll(struct ibv_cq_ex *cqx)
 {
-	unlock_cq(cqx_to_rox_cq(cqx));
+	struct rox_cq *cq = cqx_to_rox_cq(cqx);
+
+	if (rox_leave_batch(&cq->batch) && !cq->single_threaded)
+		pthread_spin_unlock(&cq->batch_lock);
 }
 
 static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cqx)

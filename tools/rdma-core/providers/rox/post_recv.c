@@ -37,7 +37,7 @@ static inline int build_batch(struct rox_wq *rq, struct ibv_recv_wr *wr,
 			wr = wr->next;
 	}
 
-	if (unlikely(err))
+	if (likely(bad_wr))
 		*bad_wr = wr;
 
 	return err;

@@ -116,6 +116,12 @@ int rox_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
 	struct ibv_send_wr *first = wr;
 	int err, fatal;
 
+	/* This thread holds the lock, from ibv_wr_start(). */
+	if (unlikely(rox_in_batch(&qp->batch))) {
+		*bad_wr = wr;
+		return EDEADLK;
+	}
+
 	err = rox_begin_batch(&qp->sq);
 	while (wr && !err) {
 		err = add_send(qp, wr);
@@ -125,7 +131,7 @@ int rox_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr,
 
 	/* The requests before a bad one stand. */
 	fatal = rox_submit_batch(qp, &qp->sq);
-	if (unlikely(fatal || err))
+	if (likely(bad_wr))
 		*bad_wr = fatal ? first : wr;
 
 	return fatal ? fatal : err;

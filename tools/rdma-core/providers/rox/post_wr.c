@@ -19,8 +19,19 @@ static void wr_start(struct ibv_qp_ex *qpx)
 {
 	struct rox_qp *qp = qpx_to_rox_qp(qpx);
 
-	qp->batch_err = rox_begin_batch(&qp->sq);
+	/* A batch inside a batch fails both. */
+	qp->batch_err = rox_in_batch(&qp->batch) ? EDEADLK :
+						   rox_begin_batch(&qp->sq);
+	rox_enter_batch(&qp->batch);
 	qp->wqe = NULL;
+}
+
+static void wr_abort(struct ibv_qp_ex *qpx)
+{
+	struct rox_qp *qp = qpx_to_rox_qp(qpx);
+
+	if (rox_leave_batch(&qp->batch))
+		rox_drop_batch(&qp->sq);
 }
 
 static int wr_complete(struct ibv_qp_ex *qpx)
@@ -29,10 +40,11 @@ static int wr_complete(struct ibv_qp_ex *qpx)
 	int err = qp->batch_err;
 
 	if (unlikely(err)) {
-		rox_drop_batch(&qp->sq);
+		wr_abort(qpx);
 		return err;
 	}
 
+	rox_leave_batch(&qp->batch);
 	return rox_submit_batch(qp, &qp->sq);
 }
 
@@ -50,11 +62,6 @@ static int wr_complete_ud(struct ibv_qp_ex *qpx)
 	}
 
 	return wr_complete(qpx);
-}
-
-static void wr_abort(struct ibv_qp_ex *qpx)
-{
-	rox_drop_batch(&qpx_to_rox_qp(qpx)->sq);
 }
 
 /* Builders */
@@ -247,6 +254,30 @@ static void wr_set_sge(struct ibv_qp_ex *qpx, uint32_t lkey, uint64_t addr,
 	wr_set_sge_list(qpx, 1, &sge);
 }
 
+/* As on rxe, inline data replaces the bytes of an atomic WRITE. */
+static int set_atomic_write_data(struct rox_send_wqe *wqe, size_t num_buf,
+				 const struct ibv_data_buf *buf_list)
+{
+	uint8_t *to = (uint8_t *)&wqe->args.atomic.swap;
+	size_t i, left = sizeof(wqe->args.atomic.swap);
+
+	if (wqe->opcode != IBV_WR_ATOMIC_WRITE)
+		return EINVAL;
+
+	for (i = 0; i < num_buf; i++) {
+		size_t length = buf_list[i].length;
+
+		if (length > left)
+			return EINVAL;
+		if (length)
+			memcpy(to, buf_list[i].addr, length);
+		to += length;
+		left -= length;
+	}
+
+	return left ? EINVAL : 0;
+}
+
 static void wr_set_inline_data_list(struct ibv_qp_ex *qpx, size_t num_buf,
 				    const struct ibv_data_buf *buf_list)
 {
@@ -257,7 +288,7 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *qpx, size_t num_buf,
 		return;
 
 	if (unlikely(!(rox_op(qp->wqe->opcode) & ROX_GATHER_OPS))) {
-		qp->batch_err = EINVAL;
+		qp->batch_err = set_atomic_write_data(qp->wqe, num_buf, buf_list);
 		return;
 	}
 

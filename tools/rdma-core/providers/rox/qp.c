@@ -4,6 +4,7 @@
 #include <config.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include <util/compiler.h>
@@ -13,6 +14,8 @@
 
 DECLARE_DRV_CMD(rox_qp_cmd, IB_USER_VERBS_EX_CMD_CREATE_QP, empty,
 		rox_create_qp_resp);
+
+#define PSN_MASK 0xffffff
 
 #define SUPPORTED_INIT_ATTRS                                                   \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |                 \
@@ -57,9 +60,12 @@ static void init_ops(struct rox_qp *qp)
 	if (!(qp->caps & ROX_QP_CAP_WRITE_IMM))
 		ops &= ~IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 
-	qp->extended_ops = ops;
-	/* As on a card, what the transport lacks is posted and completes in error. */
+	/* What the transport lacks is posted, and completes in error. */
 	qp->classic_ops = (ops & ~extended_only) | lacking;
+	/* rxe and mlx5 let a UC QP ask for this one, so programs do. */
+	if (qp->vqp.qp.qp_type == IBV_QPT_UC)
+		ops |= IBV_QP_EX_WITH_SEND_WITH_INV;
+	qp->extended_ops = ops;
 }
 
 struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
@@ -104,9 +110,15 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 	if (!attr->srq)
 		rox_ring_init(&qp->rq.ring, qp->map.addr, &resp.rq);
 
-	rox_wq_init(&qp->sq, attr->cap.max_send_wr, attr->cap.max_send_sge);
-	rox_wq_init(&qp->rq, attr->cap.max_recv_wr, attr->cap.max_recv_sge);
+	rox_wq_init(context, &qp->sq, ROX_SQ, attr->cap.max_send_wr,
+		    attr->cap.max_send_sge);
+	rox_wq_init(context, &qp->rq, ROX_RQ, attr->cap.max_recv_wr,
+		    attr->cap.max_recv_sge);
 	qp->max_inline = attr->cap.max_inline_data;
+
+	err = rox_join_cqs(qp);
+	if (err)
+		goto err_unmap;
 
 	if (extended) {
 		rox_set_wr_ops(&qp->vqp.qp_ex);
@@ -115,6 +127,10 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 
 	return &qp->vqp.qp;
 
+err_unmap:
+	rox_wq_destroy(&qp->rq);
+	rox_wq_destroy(&qp->sq);
+	rox_unmap(&qp->map);
 err_destroy:
 	ibv_cmd_destroy_qp(&qp->vqp.qp);
 	attr->cap = asked;
@@ -157,34 +173,40 @@ int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
 static int reset_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct rox_qp *qp = to_rox_qp(ibqp);
+	bool in_batch = rox_in_batch(&qp->batch);
 	struct ibv_modify_qp cmd = {};
 	int err;
 
 	/* A post that began before a reset must not land in the next connection. */
-	pthread_spin_lock(&qp->sq.lock);
+	if (!in_batch)
+		pthread_spin_lock(&qp->sq.lock);
 	pthread_spin_lock(&qp->rq.lock);
 	err = ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
+	if (!err) {
+		qp->batch_err = EINVAL;
+		/* Nor must a completion. */
+		rox_purge_cqs(qp);
+	}
 	pthread_spin_unlock(&qp->rq.lock);
-	pthread_spin_unlock(&qp->sq.lock);
-	if (err)
-		return err;
-
-	/* Nor must a completion. Unlock first: a poller may be waiting to post. */
-	rox_purge_cq(ibqp->send_cq, ibqp->qp_num);
-	if (ibqp->recv_cq != ibqp->send_cq)
-		rox_purge_cq(ibqp->recv_cq, ibqp->qp_num);
-
-	return 0;
+	if (!in_batch)
+		pthread_spin_unlock(&qp->sq.lock);
+	return err;
 }
 
 int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	struct ibv_qp_attr masked = {};
 	struct ibv_modify_qp cmd = {};
 
 	if (attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
 		return reset_qp(ibqp, attr, attr_mask);
 
-	return ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
+	/* An old program's structure ends here, and so does this command. */
+	memcpy(&masked, attr, offsetof(struct ibv_qp_attr, rate_limit));
+	/* The RDMA core would mask these too, but may log a line each time. */
+	masked.rq_psn &= PSN_MASK;
+	masked.sq_psn &= PSN_MASK;
+	return ibv_cmd_modify_qp(ibqp, &masked, attr_mask, &cmd, sizeof(cmd));
 }
 
 int rox_ring_doorbell(struct rox_qp *qp)
@@ -216,9 +238,10 @@ int rox_destroy_qp(struct ibv_qp *ibqp)
 	if (rox_destroy_failed(err))
 		return err;
 
+	rox_leave_cqs(qp);
+	rox_wq_destroy(&qp->rq);
+	rox_wq_destroy(&qp->sq);
 	rox_unmap(&qp->map);
-	pthread_spin_destroy(&qp->rq.lock);
-	pthread_spin_destroy(&qp->sq.lock);
 	if (err)
 		rox_free_at_close(ibqp->context, &qp->orphan, qp);
 	else

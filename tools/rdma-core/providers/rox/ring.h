@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB */
 /*
- * Rings shared with the kernel. The provider keeps no copy of an index, so a
- * QP reset, which the kernel carries out on the ring, needs nothing here.
+ * Rings shared with the kernel. The provider reads the indices anew each time,
+ * so a QP reset, which the kernel carries out on the ring, needs nothing here.
  */
 #ifndef ROX_RING_H
 #define ROX_RING_H
@@ -53,6 +53,11 @@ static inline uint32_t rox_ring_producer(const struct rox_ring *ring)
 static inline uint32_t rox_ring_consumer(const struct rox_ring *ring)
 {
 	return rox_load_acquire(&ring->header->consumer);
+}
+
+static inline uint32_t rox_ring_unreported(const struct rox_ring *ring)
+{
+	return rox_load_acquire(&ring->header->unreported);
 }
 
 static inline uint32_t rox_ring_flags(const struct rox_ring *ring)

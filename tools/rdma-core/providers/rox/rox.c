@@ -11,6 +11,8 @@
 
 DECLARE_DRV_CMD(rox_context_cmd, IB_USER_VERBS_CMD_GET_CONTEXT, empty,
 		rox_alloc_ucontext_resp);
+DECLARE_DRV_CMD(rox_query_cmd, IB_USER_VERBS_EX_CMD_QUERY_DEVICE, empty,
+		rox_query_device_resp);
 
 int rox_map(struct ibv_context *context, struct rox_map *map,
 	    const struct rox_mapping *from, int prot)
@@ -34,6 +36,15 @@ void rox_unmap(struct rox_map *map)
 	map->addr = NULL;
 }
 
+/* Leaves a ring that reports EIO. */
+void rox_unmap_ring(struct rox_map *map, struct rox_ring *ring)
+{
+	static struct rox_ring_header unmapped = { .flags = ROX_RING_GONE };
+
+	rox_unmap(map);
+	*ring = (struct rox_ring){ .header = &unmapped };
+}
+
 /*
  * Maps a ring that has a mapping to itself, in place of any earlier one. The
  * kernel cannot undo a resize, so a failure leaves a ring that reports EIO.
@@ -42,15 +53,12 @@ int rox_map_ring(struct ibv_context *context, struct rox_map *map,
 		 struct rox_ring *ring, const struct rox_mapping *from,
 		 const struct rox_ring_desc *desc)
 {
-	static struct rox_ring_header unmapped = { .flags = ROX_RING_GONE };
 	int err;
 
-	rox_unmap(map);
+	rox_unmap_ring(map, ring);
 	err = rox_map(context, map, from, PROT_READ | PROT_WRITE);
-	if (err) {
-		*ring = (struct rox_ring){ .header = &unmapped };
+	if (err)
 		return err;
-	}
 
 	rox_ring_init(ring, map->addr, desc);
 	return 0;
@@ -93,6 +101,21 @@ static int rox_query_device_ex(struct ibv_context *context,
 		 "%u.%u.%u", (uint16_t)(version >> 32),
 		 (uint16_t)(version >> 16), (uint16_t)version);
 	return 0;
+}
+
+/* Gets the driver's part of the device's attributes. */
+int rox_query_driver(struct ibv_context *context,
+		     struct rox_query_device_resp *out)
+{
+	struct rox_query_cmd_resp resp = {};
+	size_t resp_size = sizeof(resp);
+	struct ibv_device_attr_ex attr;
+	int err;
+
+	err = ibv_cmd_query_device_any(context, NULL, &attr, sizeof(attr),
+				       &resp.ibv_resp, &resp_size);
+	*out = resp.drv_payload;
+	return err;
 }
 
 static int rox_query_port(struct ibv_context *context, uint8_t port_num,
@@ -178,6 +201,7 @@ static int rox_init_context(struct rox_context *ctx)
 	struct ibv_context *context = &ctx->vctx.context;
 	struct rox_context_cmd_resp resp = {};
 	struct rox_context_cmd cmd = {};
+	struct rox_query_device_resp driver;
 	struct ibv_device_attr_ex attr;
 	int err;
 
@@ -190,8 +214,14 @@ static int rox_init_context(struct rox_context *ctx)
 	if (err)
 		return err;
 
+	err = rox_query_driver(context, &driver);
+	if (err)
+		return err;
+
+	ctx->features = driver.comp_mask;
 	ctx->port_count = attr.orig_attr.phys_port_cnt;
 	ctx->raw_offset_ns = resp.raw_offset_ns;
+	ctx->raw_offset_mark = rox_time_namespace_mark();
 	ctx->counter_count = resp.counter_count;
 	ctx->counter_desc_size = resp.counter_desc_size;
 	ctx->qp_caps = resp.qp_caps;

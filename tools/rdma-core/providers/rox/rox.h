@@ -12,6 +12,7 @@
 #include <kernel-abi/rox-abi.h>
 #include <rdma/rox-abi.h>
 
+#include "credits.h"
 #include "ring.h"
 #include "roxdv.h"
 
@@ -33,7 +34,11 @@ struct rox_context {
 	struct verbs_context vctx;
 	struct rox_map clock;
 	struct rox_map counters;
-	uint64_t raw_offset_ns;
+	/* See rox_raw_offset(). */
+	atomic_ullong raw_offset_ns;
+	atomic_ullong raw_offset_mark;
+	/* enum rox_query_device_mask */
+	uint64_t features;
 	uint32_t counter_count;
 	uint32_t counter_desc_size;
 	uint32_t qp_caps;
@@ -42,11 +47,39 @@ struct rox_context {
 	struct rox_orphan *orphans;
 };
 
+/* A batch of polls or posts, inside which its thread may call other verbs */
+struct rox_batch {
+	/* That thread, or zero */
+	atomic_uintptr_t owner;
+	/* How many more times it has begun than ended */
+	unsigned int depth;
+};
+
+/* A QP's entry in the hash table of one of its CQs */
+struct rox_cq_qp {
+	struct rox_cq_qp *next;
+	uint32_t qp_num;
+	struct rox_credits *send;
+	struct rox_credits *recv;
+};
+
 struct rox_cq {
 	struct verbs_cq vcq;
+
+	/* Covers the ring and its QPs. Never held when a verb returns. */
+	pthread_spinlock_t ring_lock;
 	struct rox_ring ring;
-	/* Unless single_threaded, covers the ring and what follows. */
-	pthread_spinlock_t lock;
+	/* What the consumer index is, unless the program has moved it itself */
+	uint32_t consumed;
+	/* Allocated once there is more than one */
+	struct rox_cq_qp **buckets;
+	struct rox_cq_qp *only_bucket;
+	uint32_t bucket_mask;
+	uint32_t qp_count;
+
+	/* Unless single_threaded, held for an extended poll's whole batch */
+	pthread_spinlock_t batch_lock;
+	struct rox_batch batch;
 	/* The completion at which an extended poll stands */
 	struct ibv_wc wc;
 	uint64_t ticks;
@@ -54,6 +87,7 @@ struct rox_cq {
 
 	bool single_threaded;
 	bool wants_wallclock;
+	struct rox_cq_room room;
 	struct rox_map map;
 	struct rox_orphan orphan;
 };
@@ -67,6 +101,7 @@ struct rox_wq {
 	pthread_spinlock_t lock;
 	/* The index after the entries that are built but not yet published */
 	uint32_t next;
+	struct rox_credits credits;
 };
 
 struct rox_qp {
@@ -74,7 +109,8 @@ struct rox_qp {
 	struct rox_wq sq;
 	/* Has no ring if the QP has an SRQ. */
 	struct rox_wq rq;
-	/* Under sq.lock: the ibv_wr_*() batch's latest entry and first error */
+	/* Under sq.lock: the ibv_wr_*() batch, its latest entry and first error */
+	struct rox_batch batch;
 	struct rox_send_wqe *wqe;
 	int batch_err;
 
@@ -83,6 +119,8 @@ struct rox_qp {
 	/* The enum ibv_qp_create_send_ops_flags that each style of post takes */
 	uint32_t classic_ops;
 	uint32_t extended_ops;
+	struct rox_cq_qp in_send_cq;
+	struct rox_cq_qp in_recv_cq;
 	struct rox_map map;
 	struct rox_orphan orphan;
 };
@@ -124,12 +162,74 @@ static inline struct rox_ah *to_rox_ah(struct ibv_ah *ah)
 	return container_of(ah, struct rox_ah, ibah);
 }
 
-static inline void rox_wq_init(struct rox_wq *wq, uint32_t max_wr,
+static inline void rox_wq_init(struct ibv_context *context, struct rox_wq *wq,
+			       enum rox_queue_type type, uint32_t max_wr,
 			       uint32_t max_sge)
 {
+	uint64_t features = to_rox_context(context)->features;
+
 	pthread_spin_init(&wq->lock, PTHREAD_PROCESS_PRIVATE);
 	wq->max_wr = max_wr;
 	wq->max_sge = max_sge;
+	rox_init_credits(&wq->credits, type, max_wr,
+			 !(features & ROX_QUERY_DEVICE_UNREPORTED));
+}
+
+static inline void rox_wq_destroy(struct rox_wq *wq)
+{
+	pthread_mutex_destroy(&wq->credits.lock);
+	pthread_spin_destroy(&wq->lock);
+}
+
+static inline bool rox_in_batch(struct rox_batch *batch)
+{
+	uintptr_t owner = atomic_load_explicit(&batch->owner, memory_order_relaxed);
+
+	return unlikely(owner) && owner == (uintptr_t)pthread_self();
+}
+
+/* The caller has the batch's lock. */
+static inline void rox_enter_batch(struct rox_batch *batch)
+{
+	batch->depth++;
+	atomic_store_explicit(&batch->owner, (uintptr_t)pthread_self(),
+			      memory_order_relaxed);
+}
+
+/* Returns whether that ended the outermost batch, whose lock is then to go. */
+static inline bool rox_leave_batch(struct rox_batch *batch)
+{
+	if (unlikely(batch->depth > 1)) {
+		batch->depth--;
+		return false;
+	}
+
+	batch->depth = 0;
+	atomic_store_explicit(&batch->owner, 0, memory_order_relaxed);
+	return true;
+}
+
+/* The link that leads to a QP's entry, or the NULL one where it would go */
+static inline struct rox_cq_qp **rox_find_cq_qp(struct rox_cq *cq,
+						uint32_t qp_num)
+{
+	struct rox_cq_qp **place = &cq->buckets[qp_num & cq->bucket_mask];
+
+	while (*place && (*place)->qp_num != qp_num)
+		place = &(*place)->next;
+	return place;
+}
+
+/* Under the ring lock: the credits that a completion returns to, if known */
+static inline struct rox_credits *rox_credits_of(struct rox_cq *cq,
+						 const struct rox_cqe *cqe)
+{
+	struct rox_cq_qp *qp = *rox_find_cq_qp(cq, cqe->qp_num);
+
+	if (unlikely(!qp))
+		return NULL;
+
+	return cqe->opcode >= ROX_CQE_RECV ? qp->recv : qp->send;
 }
 
 /*
@@ -145,17 +245,22 @@ static inline bool rox_destroy_failed(int err)
 int rox_map(struct ibv_context *context, struct rox_map *map,
 	    const struct rox_mapping *from, int prot);
 void rox_unmap(struct rox_map *map);
+void rox_unmap_ring(struct rox_map *map, struct rox_ring *ring);
 int rox_map_ring(struct ibv_context *context, struct rox_map *map,
 		 struct rox_ring *ring, const struct rox_mapping *from,
 		 const struct rox_ring_desc *desc);
 void rox_free_at_close(struct ibv_context *context, struct rox_orphan *orphan,
 		       void *object);
+int rox_query_driver(struct ibv_context *context,
+		     struct rox_query_device_resp *out);
 
 /* ah.c */
 struct ibv_ah *rox_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 int rox_destroy_ah(struct ibv_ah *ibah);
 
 /* clock.c */
+uint64_t rox_time_namespace_mark(void);
+int rox_raw_offset(struct rox_context *ctx, uint64_t *offset_ns);
 void rox_read_clock(const struct rox_context *ctx,
 		    struct roxdv_clock_info *info);
 uint64_t rox_wallclock_ns(const struct rox_context *ctx, uint64_t ticks,
@@ -195,8 +300,12 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
-void rox_purge_cq(struct ibv_cq *ibcq, uint32_t qp_num);
 int rox_destroy_cq(struct ibv_cq *ibcq);
+
+/* cq_qps.c */
+int rox_join_cqs(struct rox_qp *qp);
+void rox_leave_cqs(struct rox_qp *qp);
+void rox_purge_cqs(struct rox_qp *qp);
 
 /* memory.c */
 struct ibv_pd *rox_alloc_pd(struct ibv_context *context);

@@ -41,7 +41,8 @@ struct ibv_srq *rox_create_srq(struct ibv_pd *pd,
 	if (err)
 		goto err_destroy;
 
-	rox_wq_init(&srq->rq, attr->attr.max_wr, attr->attr.max_sge);
+	rox_wq_init(pd->context, &srq->rq, ROX_SRQ, attr->attr.max_wr,
+		    attr->attr.max_sge);
 	return &srq->ibsrq;
 
 err_destroy:
@@ -119,6 +120,7 @@ static int resize(struct rox_srq *srq, struct ibv_srq_attr *attr, int attr_mask)
 		return err;
 
 	srq->rq.max_wr = resp.ring.entry_count;
+	rox_resize_credits(&srq->rq.credits, resp.ring.entry_count);
 	attr->max_wr = resp.ring.entry_count;
 	return 0;
 }
@@ -156,10 +158,13 @@ int rox_destroy_srq(struct ibv_srq *ibsrq)
 		return err;
 
 	rox_unmap(&srq->map);
-	pthread_spin_destroy(&srq->rq.lock);
-	if (err)
+	/* The end of a QP's destruction may be still to come. */
+	if (err || rox_credits_are_linked(&srq->rq.credits)) {
 		rox_free_at_close(ibsrq->context, &srq->orphan, srq);
-	else
-		free(srq);
+		return 0;
+	}
+
+	rox_wq_destroy(&srq->rq);
+	free(srq);
 	return 0;
 }

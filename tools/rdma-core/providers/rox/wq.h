@@ -27,10 +27,14 @@ static inline int rox_begin_batch(struct rox_wq *wq)
 	return unlikely(flags & ROX_RING_CLOSED) ? EINVAL : 0;
 }
 
-/* The entry at wq->next, or NULL if the queue is full */
+/* The entry at wq->next, or NULL if the queue or its share of a CQ is full */
 static inline void *rox_next_entry(struct rox_wq *wq)
 {
 	if (unlikely(wq->next - rox_ring_consumer(&wq->ring) >= wq->max_wr))
+		return NULL;
+
+	if (unlikely(!rox_has_credit(&wq->credits,
+				     wq->next - rox_ring_unreported(&wq->ring))))
 		return NULL;
 
 	return rox_ring_entry(&wq->ring, wq->next);

@@ -25,9 +25,9 @@ ROX_ASSERT_SAME(IBV_SEND_FENCE, ROX_SEND_FENCE);
 ROX_ASSERT_SAME(IBV_SEND_SIGNALED, ROX_SEND_SIGNALED);
 ROX_ASSERT_SAME(IBV_SEND_SOLICITED, ROX_SEND_SOLICITED);
 
-#define ROX_SUPPORTED_SEND_FLAGS                                               \
-	(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED |             \
-	 IBV_SEND_INLINE)
+/* IBV_SEND_INLINE is the caller's business. Others are ignored, as by rxe. */
+#define ROX_PLAIN_SEND_FLAGS                                                   \
+	(IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
 /* The bits of a key that a bind chooses. The others name the window. */
 #define ROX_KEY_TAG_MASK 0xffU
@@ -37,9 +37,6 @@ static inline int rox_begin_send(struct rox_qp *qp, uint32_t opcode,
 				 uint64_t wr_id, unsigned int flags,
 				 struct rox_send_wqe **wqe)
 {
-	if (unlikely(flags & ~ROX_SUPPORTED_SEND_FLAGS))
-		return EINVAL;
-
 	*wqe = rox_next_entry(&qp->sq);
 	if (unlikely(!*wqe))
 		return ENOMEM;
@@ -47,7 +44,7 @@ static inline int rox_begin_send(struct rox_qp *qp, uint32_t opcode,
 	**wqe = (struct rox_send_wqe){
 		.wr_id = wr_id,
 		.opcode = opcode,
-		.flags = flags & ~IBV_SEND_INLINE,
+		.flags = flags & ROX_PLAIN_SEND_FLAGS,
 	};
 	return 0;
 }

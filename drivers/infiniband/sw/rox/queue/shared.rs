@@ -80,6 +80,8 @@ struct State {
     store: Store,
     /// Zero while it is not armed.
     limit: u32,
+    /// How many requests went with the QP that had taken them, without a completion.
+    unreported: u32,
 }
 
 #[pin_data]
@@ -129,6 +131,14 @@ impl Srq {
         })
     }
 
+    pub(super) fn add_unreported(&self, count: u32) {
+        let mut state = self.state.lock();
+        state.unreported = state.unreported.wrapping_add(count);
+        if let Store::User { ring, .. } = &state.store {
+            ring.set_unreported(state.unreported);
+        }
+    }
+
     /// Moves the requests to `new`, unless there are more than `most` of them.
     fn move_to(&self, mut new: Store, most: u32) -> Result {
         let mut state = self.state.lock();
@@ -145,10 +155,12 @@ impl Srq {
             new.set_producer(first.wrapping_add(count));
             state = self.state.lock();
         }
+        let unreported = state.unreported;
         match (&mut state.store, &mut new) {
             (Store::User { fetched: next, .. }, Store::User { ring, fetched }) => {
                 *fetched = *next;
                 ring.set_consumer(*next);
+                ring.set_unreported(unreported);
             }
             (Store::Kernel(old), Store::Kernel(new)) => new.take_over(old),
             _ => return Err(EINVAL),
@@ -183,7 +195,11 @@ impl SharedReceiveQueue<Rox> for SrqHandle {
         let is_user = udata.is_some();
         let store = Store::new(shape, udata)?;
         let srq = pin_init!(Srq {
-            state <- new_spinlock_irq!(State { store, limit: 0 }),
+            state <- new_spinlock_irq!(State {
+                store,
+                limit: 0,
+                unreported: 0,
+            }),
             shape,
             pd: *init.pd,
             is_user,

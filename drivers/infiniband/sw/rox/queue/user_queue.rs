@@ -174,6 +174,11 @@ impl UserQueue {
         self.ring.set_consumer(index);
     }
 
+    #[inline]
+    pub(super) fn set_unreported(&self, count: u32) {
+        self.ring.set_unreported(count);
+    }
+
     /// Releases all that has been posted, and returns the index that comes next.
     pub(super) fn discard(&self) -> u32 {
         let next = self.ring.producer();

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The core clock and its page. Each test makes its own devices. */
+#include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/timex.h>
@@ -352,6 +354,70 @@ TEST_F(page, is_read_with_no_system_call)
 	EXPECT_TRUE(runs_confined(watch_clock_tick, self->port, allowed));
 }
 
+/* Makes a time namespace for this process's next children. */
+static void make_time_namespace(const char *offset)
+{
+	REQUIRE(!unshare(CLONE_NEWTIME));
+	REQUIRE(!write_file("/proc/self/timens_offsets", format("monotonic %s", offset)));
+}
+
+/* Checks the provider's ticks against the kernel's, and the offset that it reports. */
+static bool tells_the_time(struct pair *pair, __s64 offset_ns)
+{
+	struct stamp before = stamp_now(pair->a.port), stamp;
+	struct roxdv_device_attr attr;
+
+	return !post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 8) &&
+	       completes_at(&pair->a, 1, IBV_WC_SUCCESS, &stamp) &&
+	       stamp_between(&pair->a, before, stamp, stamp_now(pair->a.port)) &&
+	       !roxdv_query_device(pair->a.port->ctx, &attr, sizeof(attr)) &&
+	       same_field("raw_offset_ns", offset_ns, attr.raw_offset_ns);
+}
+
+TEST_F(page, follows_the_process_into_a_time_namespace)
+{
+	static const struct {
+		const char *text;
+		__s64 ns;
+	} offsets[] = {
+		{ "1000000 0", 1000000 * NSEC_PER_SEC },
+		{ "1000000 1", 1000000 * NSEC_PER_SEC + 1 },
+		{ "-1 0", -NSEC_PER_SEC },
+		{ "0 0", 0 },
+	};
+	struct pair *pair = pair_connect(self->port, self->port,
+					 OPTIONS(.wc_flags = RAW_STAMP | WALL_STAMP));
+
+	for_each(offset, offsets) {
+		int ns;
+
+		make_time_namespace(offset->text);
+		ns = open("/proc/self/ns/time_for_children", O_RDONLY);
+		ASSERT_EQ(0, setns(ns, CLONE_NEWTIME));
+		ASSERT_TRUE(tells_the_time(pair, offset->ns));
+	}
+}
+
+TEST_F(page, follows_a_child_into_a_time_namespace)
+{
+	struct stamp before = stamp_now(self->port);
+	int ticks[2], status;
+	__u64 reading;
+	pid_t pid;
+
+	make_time_namespace("1000000 0");
+	ASSERT_EQ(0, pipe(ticks));
+	pid = fork();
+	if (!pid) {
+		reading = stamp_now(self->port).ticks;
+		_exit(write(ticks[1], &reading, sizeof(reading)) < 0);
+	}
+	ASSERT_EQ(pid, waitpid(pid, &status, 0));
+	ASSERT_EQ(0, status);
+	ASSERT_EQ(sizeof(reading), read(ticks[0], &reading, sizeof(reading)));
+	EXPECT_TRUE(ticks_between(before.ticks, reading, stamp_now(self->port).ticks, ~0ULL));
+}
+
 static void *map_page(FIXTURE_DATA(page) * self, size_t len, int prot, int flags)
 {
 	void *map = mmap(NULL, len, prot, flags, self->port->ctx->cmd_fd,
@@ -416,4 +482,4 @@ TEST_F(page, mapping_outlives_the_device)
 	EXPECT_TRUE(same_bytes(&last, page, sizeof(last)));
 }
 
-TEST_MAIN(bed_create_hosts, "CONFIG_SECCOMP")
+TEST_MAIN(bed_create_hosts, "CONFIG_SECCOMP", "CONFIG_TIME_NS")

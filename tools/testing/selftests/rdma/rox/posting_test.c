@@ -129,6 +129,47 @@ TEST_F(pair, bad_request_in_a_send_list)
 	}
 }
 
+/* Programs for rxe can rely on each of these. */
+TEST_F(pair, harmless_oddities_are_accepted)
+{
+	struct end *a = &CONNECT(.every_operation = true)->a, *b = a->peer;
+	struct ibv_cq_init_attr_ex cq = {
+		.cqe = 1,
+		.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD,
+		.parent_domain = self->port_a->pd,
+	};
+	struct ibv_qp_init_attr_ex attr = qp_init_attr(a);
+	struct ibv_recv_wr recv = {}, *bad_recv = &recv;
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a->qp);
+	struct ibv_srq *srq = shared_queue(self->port_a, 1, 1);
+	struct ibv_srq_attr limit = { .srq_limit = 1 };
+	struct request req;
+	struct ibv_send_wr *bad = &req.wr;
+
+	request_init(&req, a, IBV_WR_SEND, 1, 0, 0);
+	req.wr.send_flags |= IBV_SEND_IP_CSUM | 1 << 20;
+	ASSERT_EQ(0, ibv_post_recv(b->qp, &recv, &bad_recv));
+	EXPECT_EQ(NULL, bad_recv);
+	ASSERT_EQ(0, ibv_post_send(a->qp, &req.wr, &bad));
+	EXPECT_EQ(NULL, bad);
+	ASSERT_TRUE(succeeds(a, 1) && succeeds(b, 0));
+
+	ibv_wr_start(qp);
+	qp->wr_id = 2;
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_atomic_write(qp, b->mr->rkey, (uintptr_t)b->buf, a->buf + 8);
+	ibv_wr_set_inline_data(qp, a->buf, 8);
+	ASSERT_EQ(0, ibv_wr_complete(qp));
+	ASSERT_TRUE(succeeds(a, 2));
+	EXPECT_TRUE(same_bytes(a->buf, b->buf, 8));
+
+	attr.qp_type = IBV_QPT_UC;
+	attr.send_ops_flags = ALL_SEND_OPS | IBV_QP_EX_WITH_SEND_WITH_INV;
+	EXPECT_NE(NULL, ibv_create_qp_ex(self->port_a->ctx, &attr));
+	EXPECT_NE(NULL, ibv_create_cq_ex(self->port_a->ctx, &cq));
+	EXPECT_EQ(0, ibv_modify_srq(srq, &limit, IBV_SRQ_LIMIT | 1 << 7));
+}
+
 TEST_F(pair, send_list_overflows)
 {
 	struct request reqs[4];

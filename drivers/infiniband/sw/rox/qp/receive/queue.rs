@@ -180,11 +180,19 @@ impl<P> ReceiveQueue for Queue<'_, P> {
         };
         (qp.comp_cntrs).count_request(completion.status, || (opcode, completion.byte_len));
         let (source, network) = self.origin.unzip();
+        let is_ipv4 = (network.map(|network| network.is_ipv4))
+            .or_else(|| Some(self.wire.ends()?.local.to_ipv4_mapped().is_some()));
+        let packet_type = match (completion.status, is_ipv4) {
+            (Status::Success, Some(true)) => abi::ROX_PACKET_IPV4,
+            (Status::Success, Some(false)) => abi::ROX_PACKET_IPV6,
+            _ => abi::ROX_PACKET_NONE,
+        };
         let cqe = abi::rox_cqe {
             wr_id: request.wr_id,
             opcode: opcode as u8,
             status: completion.status as u8,
             flags: network.map_or(0, |_| abi::ROX_CQE_WITH_GRH as u8),
+            packet_type: packet_type as u8,
             byte_len: completion.byte_len,
             ex: immediate.or(completion.invalidated).unwrap_or(0),
             src_qp: source.or(self.wire.remote_qpn().map(Qpn::get)).unwrap_or(0),

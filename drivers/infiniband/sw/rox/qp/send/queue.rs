@@ -249,6 +249,10 @@ impl<P> SendQueue for Queue<'_, P> {
         let Some(request) = self.window.retire(&qp.sq) else {
             return;
         };
+        let is_reported = status != Status::Success || request.header.signaled || qp.signal_all;
+        if !is_reported {
+            self.window.omit_completion(&qp.sq);
+        }
         let moved = match request.header.action {
             // An atomic's buffer may be longer than its result.
             Action::Connected(Verb::Remote {
@@ -260,7 +264,7 @@ impl<P> SendQueue for Queue<'_, P> {
         (qp.comp_cntrs).count_request(status, || (request.header.cqe_opcode(), moved));
         if status != Status::Success {
             self.count_error(status);
-        } else if !request.header.signaled && !qp.signal_all {
+        } else if !is_reported {
             return;
         }
         let cqe = abi::rox_cqe {

@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Posting is refused before a CQ that is large enough for its work queues overruns. */
+#include "lib/operations.h"
+#include "lib/pair_fixture.h"
+#include "lib/ring.h"
+
+FIXTURE_VARIANT_ADD(pair, same_device) { PATH_SAME_DEVICE };
+FIXTURE_VARIANT_ADD(pair, udp) { PATH_UDP };
+
+#define DEPTH 16
+/* More than any CQ here holds. */
+#define ENDLESS 1000
+
+#define SMALL(...) CONNECT(.depth = DEPTH, .size = 4 * KIB, __VA_ARGS__)
+
+static bool is_drained(struct roxdv_ring ring)
+{
+	const struct rox_ring_header *header = ring_header(ring);
+
+	return __atomic_load_n(&header->consumer, __ATOMIC_ACQUIRE) == header->producer;
+}
+
+/* Posts a WRITE. If that is refused, lets the device finish the earlier ones and tries again. */
+static int write_patiently(struct end *end, int id, unsigned int flags)
+{
+	struct request req;
+
+	request_init(&req, end, IBV_WR_RDMA_WRITE, id, 0, 8);
+	req.wr.send_flags = flags;
+	if (!submit(end, &req))
+		return 0;
+	REQUIRE(WAIT_FOR(is_drained(qp_rings(end).sq)));
+	return submit(end, &req);
+}
+
+/* Returns how many WRITEs are accepted while nothing is polled. */
+static int flood(struct end *end, unsigned int flags)
+{
+	int count = 0, err = 0;
+
+	while (count < ENDLESS && !(err = write_patiently(end, count, flags)))
+		count++;
+	REQUIRE(!err || err == ENOMEM);
+	return count;
+}
+
+/* Returns how many receives are accepted while the peer uses each, and nothing is polled. */
+static int flood_receives(struct end *end)
+{
+	int count = 0;
+
+	for (; count < ENDLESS && !post_recv(end, count, 0, 8); count++)
+		if (post(end->peer, IBV_WR_SEND, count, 0, 8) || !succeeds(end->peer, count))
+			return -1;
+	return count;
+}
+
+static bool all_complete(struct end *end, int count, enum ibv_wc_status status)
+{
+	for (int id = 0; id < count; id++)
+		if (!completes(end, id, status))
+			return false;
+	return true;
+}
+
+/* Connects one more pair, whose first QP is like that of @end, and uses the same CQ and SRQ. */
+static struct end *sibling(struct end *end)
+{
+	struct pair *pair = pair_create(end->port, end->peer->port,
+					OPTIONS(.depth = DEPTH, .size = 4 * KIB));
+	struct ibv_qp_init_attr_ex attr = qp_init_attr(end);
+
+	REQUIRE(!ibv_destroy_qp(pair->a.qp));
+	pair->a.cq = end->cq;
+	pair->a.qp = ibv_create_qp_ex(end->port->ctx, &attr);
+	REQUIRE(pair->a.qp);
+	ends_reconnect(&pair->a, &pair->b);
+	return &pair->a;
+}
+
+TEST_F(pair, send_queue_is_full_until_it_is_polled)
+{
+	struct pair *pairs[] = {
+		SMALL(.cqe = 2 * DEPTH),
+		SMALL(.cqe = 2 * DEPTH, .every_operation = true, .post_extended = true),
+		SMALL(.cqe = 2 * DEPTH, .signal_all = true),
+		SMALL(.cqe = 2 * DEPTH, .type = IBV_QPT_UC),
+		SMALL(.cqe = DEPTH),
+	};
+
+	for_each(pair, pairs) {
+		struct end *a = &(*pair)->a;
+		unsigned int flags = a->options.signal_all ? 0 : IBV_SEND_SIGNALED;
+
+		for (int round = 0; round < 2; round++) {
+			ASSERT_EQ(DEPTH, flood(a, flags));
+			/* Each completion makes room for one request. */
+			ASSERT_TRUE(succeeds(a, 0));
+			ASSERT_EQ(1, flood(a, flags));
+			for (int id = 1; id <= DEPTH; id++)
+				ASSERT_TRUE(succeeds(a, id % DEPTH));
+		}
+	}
+	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+TEST_F(pair, unsignalled_requests_need_no_poll)
+{
+	struct end *a = &SMALL(.cqe = DEPTH)->a;
+
+	for (int id = 0; id < DEPTH - 1; id++) {
+		for (int i = 0; i < 2 * DEPTH; i++)
+			ASSERT_EQ(0, write_patiently(a, ENDLESS, 0));
+		ASSERT_EQ(0, write_patiently(a, id, IBV_SEND_SIGNALED));
+	}
+	EXPECT_TRUE(all_complete(a, DEPTH - 1, IBV_WC_SUCCESS));
+}
+
+TEST_F(pair, large_cq_lends_all_but_the_room_of_other_queues)
+{
+	struct end *a = &SMALL(.cqe = 256)->a;
+
+	for (int round = 0; round < 2; round++) {
+		ASSERT_EQ(256 - DEPTH, flood(a, IBV_SEND_SIGNALED));
+		ASSERT_EQ(DEPTH, flood_receives(a));
+		ASSERT_TRUE(all_complete(a, 256 - DEPTH, IBV_WC_SUCCESS));
+		ASSERT_TRUE(all_complete(a, DEPTH, IBV_WC_SUCCESS));
+	}
+	ASSERT_EQ(256 - DEPTH, flood_receives(a));
+	EXPECT_TRUE(all_complete(a, 256 - DEPTH, IBV_WC_SUCCESS));
+}
+
+TEST_F(pair, unused_receive_queue_does_not_take_the_whole_cq)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, 1024, 1);
+	struct end *b = &SMALL(.cqe = 128, .srq = srq)->b;
+	int count = flood(b, IBV_SEND_SIGNALED);
+
+	EXPECT_GE(count, 64);
+	EXPECT_TRUE(all_complete(b, count, IBV_WC_SUCCESS));
+}
+
+TEST_F(pair, each_qp_of_a_cq_has_its_depth)
+{
+	struct end *ends[4] = { &SMALL(.cqe = 4 * DEPTH)->a };
+	struct ibv_wc wcs[4 * DEPTH];
+
+	for (int i = 1; i < ARRAY_SIZE(ends); i++)
+		ends[i] = sibling(ends[0]);
+	for_each(end, ends)
+		ASSERT_EQ(DEPTH, flood(*end, IBV_SEND_SIGNALED));
+	ASSERT_TRUE(WAIT_FOR(cq_produced(ends[0]) == ARRAY_SIZE(wcs)));
+	ASSERT_EQ(ARRAY_SIZE(wcs), ibv_poll_cq(ends[0]->cq, ARRAY_SIZE(wcs), wcs));
+	for_each(end, ends)
+		ASSERT_EQ(DEPTH, flood(*end, IBV_SEND_SIGNALED));
+	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+TEST_F(pair, new_qp_waits_for_room_that_was_lent)
+{
+	struct end *first = &SMALL(.cqe = 4 * DEPTH)->a, *second, *third;
+
+	ASSERT_EQ(3 * DEPTH, flood(first, IBV_SEND_SIGNALED));
+	second = sibling(first);
+	ASSERT_EQ(DEPTH, flood(second, IBV_SEND_SIGNALED));
+	third = sibling(first);
+	ASSERT_EQ(0, flood(third, IBV_SEND_SIGNALED));
+
+	ASSERT_TRUE(all_complete(first, 3 * DEPTH, IBV_WC_SUCCESS));
+	EXPECT_GE(flood(third, IBV_SEND_SIGNALED), DEPTH);
+	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+TEST_F(pair, resize_changes_what_is_lent)
+{
+	struct end *a = &SMALL(.cqe = 2 * DEPTH)->a;
+
+	ASSERT_EQ(DEPTH, flood(a, IBV_SEND_SIGNALED));
+	ASSERT_EQ(0, ibv_resize_cq(a->cq, 8 * DEPTH));
+	ASSERT_EQ(6 * DEPTH, flood(a, IBV_SEND_SIGNALED));
+	ASSERT_TRUE(all_complete(a, DEPTH, IBV_WC_SUCCESS));
+	ASSERT_TRUE(all_complete(a, 6 * DEPTH, IBV_WC_SUCCESS));
+	ASSERT_EQ(0, ibv_resize_cq(a->cq, 2 * DEPTH));
+	EXPECT_EQ(DEPTH, flood(a, IBV_SEND_SIGNALED));
+}
+
+TEST_F(pair, flushes_count_even_if_unsignalled)
+{
+	struct end *a = &SMALL(.cqe = 2 * DEPTH)->a;
+	int count = 0;
+
+	ASSERT_EQ(0, set_state(a, IBV_QPS_ERR));
+	ASSERT_EQ(DEPTH, flood(a, 0));
+	ASSERT_TRUE(WAIT_FOR(cq_produced(a) == DEPTH));
+	while (count < ENDLESS && !post_recv(a, count, 0, 8)) {
+		ASSERT_TRUE(WAIT_FOR(is_drained(qp_rings(a).rq)));
+		count++;
+	}
+	ASSERT_EQ(DEPTH, count);
+	EXPECT_TRUE(all_complete(a, DEPTH, IBV_WC_WR_FLUSH_ERR));
+	EXPECT_TRUE(all_complete(a, DEPTH, IBV_WC_WR_FLUSH_ERR));
+}
+
+TEST_F(pair, reset_gives_all_the_room_back)
+{
+	struct end *a = &SMALL(.cqe = 4 * DEPTH)->a;
+
+	for (int round = 0; round < 3; round++) {
+		/* Both what has completed and what never will. */
+		ASSERT_EQ(3 * DEPTH, flood(a, IBV_SEND_SIGNALED));
+		for (int id = 0; id < DEPTH; id++)
+			ASSERT_EQ(0, post_recv(a, id, 0, 8));
+		ends_reconnect(a, a->peer);
+	}
+}
+
+TEST_F(pair, srq_is_full_until_its_cqs_are_polled)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, DEPTH, 1);
+	struct end *large = &SMALL(.cqe = 8 * DEPTH, .srq = srq)->b, *small;
+
+	ASSERT_EQ(7 * DEPTH, flood_receives(large));
+	ASSERT_TRUE(all_complete(large, 7 * DEPTH, IBV_WC_SUCCESS));
+
+	/* Any receive might now complete on the smaller CQ. */
+	small = &SMALL(.cqe = 2 * DEPTH, .srq = srq)->b;
+	ASSERT_EQ(DEPTH, flood_receives(small));
+	ASSERT_EQ(0, flood_receives(large));
+	ASSERT_TRUE(succeeds(small, 0));
+	ASSERT_EQ(1, flood_receives(large));
+	ASSERT_TRUE(succeeds(large, 0));
+
+	/* Its completions go with a QP, and so does its CQ's say. */
+	ASSERT_EQ(0, ibv_destroy_qp(small->qp));
+	EXPECT_EQ(7 * DEPTH, flood_receives(large));
+}
+
+TEST_F(pair, srq_keeps_its_count_through_a_resize)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, DEPTH, 1);
+	struct end *b = &SMALL(.cqe = 2 * DEPTH, .srq = srq)->b;
+	struct ibv_srq_attr attr = { .max_wr = 2 * DEPTH };
+
+	ASSERT_EQ(DEPTH, flood_receives(b));
+	ASSERT_EQ(0, ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR));
+	EXPECT_EQ(DEPTH, flood_receives(b));
+	EXPECT_TRUE(raised_nothing(self->port_b));
+}
+
+TEST_F(pair, srq_regains_a_receive_that_goes_with_its_qp)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, DEPTH, 1);
+	struct end *b = &SMALL(.cqe = 2 * DEPTH, .srq = srq)->b;
+	struct ibv_srq_attr attr = { .max_wr = DEPTH };
+
+	for (int destroy = 0; destroy < 2; destroy++) {
+		struct pair *pair = CONNECT(.type = IBV_QPT_UC, .srq = srq);
+		__u64 before = counted(self->port_b, ROX_COUNTER_RX_PKTS);
+
+		/* The QP takes the receive, and keeps it when the message ends in a gap. */
+		ASSERT_EQ(0, post_recv(&pair->b, 1, 0, 2 * MTU));
+		ASSERT_EQ(0, inject(DEVICE_A, format("drop qp=%u nth=2", pair->a.qp->qp_num)));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_SEND, 1, 0, 2 * MTU));
+		ASSERT_TRUE(succeeds(&pair->a, 1));
+		ASSERT_TRUE(WAIT_FOR(counted(self->port_b, ROX_COUNTER_RX_PKTS) > before));
+		ASSERT_EQ(0, inject(DEVICE_A, "clear"));
+		ASSERT_TRUE(cq_is_empty(&pair->b));
+		ASSERT_EQ(0, destroy ? ibv_destroy_qp(pair->b.qp) :
+				       set_state(&pair->b, IBV_QPS_RESET));
+	}
+	ASSERT_EQ(0, ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR));
+	EXPECT_EQ(DEPTH, flood_receives(b));
+}
+
+TEST_F(pair, program_that_polls_the_ring_itself_is_not_refused)
+{
+	struct end *a = &SMALL(.cqe = DEPTH)->a;
+	struct rox_ring_header *header = ring_header(cq_ring(a).ring);
+
+	for (int id = 1; id <= 3 * DEPTH; id++) {
+		ASSERT_EQ(0, post(a, IBV_WR_RDMA_WRITE, id, 0, 8));
+		ASSERT_TRUE(WAIT_FOR(cq_produced(a) == id));
+		__atomic_store_n(&header->consumer, id, __ATOMIC_RELEASE);
+	}
+}
+
+TEST_MAIN(bed_create)
