@@ -50,6 +50,8 @@ use_family() {
 # prepare DRIVER_A [DRIVER_B]
 prepare() {
 	DRIVER=([a]=$1 [b]=${2:-$1})
+	# UCX 1.18 takes a datagram's IP version from wc.sl, which rxe leaves zero.
+	[[ ${DRIVER[*]} != *rxe* ]] || UCX_ENV+=(UCX_UD_VERBS_ETH_DGID_CHECK=n)
 	bed_create && use_family 4 && return
 	ktap_exit_fail_msg "cannot make the $1 and ${DRIVER[b]} devices"
 }
@@ -199,8 +201,7 @@ run_qperf() {
 	crossed $((count * ATOMIC_BYTES)) $((count * ATOMIC_ACK_BYTES)) && ((count && !status))
 }
 
-# Without the last, UCX 1.18 drops IPv4 datagrams from any card but Mellanox's.
-UCX_ENV=(env UCX_MODULES=ib UCX_NET_DEVICES=@dev:1 UCX_UD_VERBS_ETH_DGID_CHECK=n)
+UCX_ENV=(env UCX_MODULES=ib UCX_NET_DEVICES=@dev:1)
 
 # run_ucx_perftest TRANSPORT. It starts Open MPI, which must not probe for networks.
 run_ucx_perftest() {
