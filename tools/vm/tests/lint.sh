@@ -41,6 +41,19 @@ clippy_module_unpatched() (
 	clippy_module clippy-unpatched
 )
 
+# is_refused FILE: it does not compile against the crates of clippy_module, for the reason in its
+# second line.
+is_refused() (
+	lock -s "$KERNEL"
+	expect 1 "*$(sed -n '2s|^// error: ||p' "$1" | grep .)*" \
+		sandbox --ro-bind "$KERNEL/build" /rox/linux --ro-bind "$TOP" "$TOP" \
+		--ro-bind "$(kernel_out clippy)/build" /rox/out --setenv RUSTC_BOOTSTRAP 1 -- \
+		rustc --edition 2021 --crate-type rlib --emit metadata --out-dir /tmp -Cpanic=abort \
+		--target /rox/linux/scripts/target.json @/rox/linux/include/generated/rustc_cfg \
+		--sysroot /dev/null -L /rox/linux/rust -L /rox/out --extern kernel --extern rdma \
+		-Zcrate-attr=no_std "$TOP/$1"
+)
+
 rustdoc() {
 	local dir
 	dir=$(kernel_out rustdoc)
@@ -117,6 +130,9 @@ need kernel rdma-core
 check rustfmt rust_format
 check "clippy: module" clippy_module clippy
 check "clippy: module, without our kernel patches" clippy_module_unpatched
+for file in tools/vm/tests/unsound/*.rs; do
+	check "does not compile: ${file##*/}" is_refused "$file"
+done
 check rustdoc rustdoc
 check "clippy: simulator" "$VM/enter" env -C tools/sim \
 	cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -67,10 +67,12 @@ quiet_cmd_bindgen = BINDGEN $@
 		--ctypes-prefix kernel::ffi --with-derive-default --no-debug '.*' \
 		--no-layout-tests --no-doc-comments --no-prepend-enum-name \
 		-o $@ -- $(bindgen_c_flags); \
-	sed -Ei 's/pub fn (rdma_helper_(\w*))/$(pound)[link_name = "\1"] pub fn \2/g' $@
+	sed -Ei '$(bindgen_edits)' $@
 
 $(obj)/$(rdma_bindings): private bindgen_flags = $(shell \
 	sed -En "s/^(--\S+) (.*)/\1 '\2'/p" $(src)/$(rox_top)rust/rdma/bindgen_parameters)
+$(obj)/$(rdma_bindings): private bindgen_edits = \
+	s/pub fn (rdma_helper_(\w*))/$(pound)[link_name = "\1"] pub fn \2/g
 $(obj)/$(rdma_bindings): $(src)/$(helpers:.o=.c) FORCE
 	$(call if_changed_dep,bindgen)
 
@@ -82,6 +84,14 @@ $(obj)/$(abi_bindings): private bindgen_flags = \
 $(obj)/$(abi_bindings): $(src)/$(rox_top)include/uapi/rdma/rox-abi.h FORCE
 	$(call if_changed_dep,bindgen)
 
-$(obj)/$(trace_bindings): private bindgen_flags = --allowlist-function 'rust_do_trace_rox_.*'
+# A trace function is safe if it takes only integers and strings. Any other pointer is made
+# a type that does not exist.
+$(obj)/$(trace_bindings): private bindgen_flags = --allowlist-function 'rust_do_trace_rox_.*' \
+	--allowlist-var '__tracepoint_rox_.*' --opaque-type tracepoint --blocklist-type tracepoint
+$(obj)/$(trace_bindings): private bindgen_edits = \
+	s/pub fn /pub safe fn /g; \
+	s/pub static mut (\w+) ?: tracepoint/pub safe static \1: rdma::trace::Tracepoint/g; \
+	s/\* ?const kernel ?:: ?ffi ?:: ?c_char/rdma::trace::Text/g; \
+	s/\* ?(const|mut) /unsafe_trace_argument::/g
 $(obj)/$(trace_bindings): $(src)/$(rox_dir)tracepoints.h FORCE
 	$(call if_changed_dep,bindgen)

@@ -13,7 +13,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-#[allow(non_camel_case_types, unreachable_pub, unsafe_code)]
+#[allow(improper_ctypes, non_camel_case_types, unreachable_pub, unsafe_code)]
 mod bindings {
     include!(env!("ROX_TRACE_BINDINGS"));
 }

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+// error: use of extern static is unsafe
+
+//! `tracepoints!` must not take a symbol for a tracepoint unless somebody has vouched for that.
+
+mod bindings {
+    unsafe extern "C" {
+        pub static __tracepoint_event: rdma::trace::Tracepoint;
+        pub safe fn rust_do_trace_event(count: u32);
+    }
+}
+
+rdma::tracepoints! {
+    bindings;
+    fn event(count: u32);
+}

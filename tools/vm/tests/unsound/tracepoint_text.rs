@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+// error: `Text: From<u64>` is not satisfied
+
+//! A number must not reach a tracepoint that takes it for a string.
+
+mod bindings {
+    unsafe extern "C" {
+        pub safe static __tracepoint_event: rdma::trace::Tracepoint;
+        pub safe fn rust_do_trace_event(name: rdma::trace::Text);
+    }
+}
+
+rdma::tracepoints! {
+    bindings;
+    fn event(name: u64);
+}
