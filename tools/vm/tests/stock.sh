@@ -12,7 +12,7 @@ source "$(dirname "$0")/ktap.sh"
 cd "$ROX_SELFTESTS/rdma/rox"
 ./stock.sh
 
-results=$(./kunit.sh rox_core_fixes) || true
+results=$(./core_fixes.sh) || true
 for name in oversize_psns_do_not_flood_the_log racing_path_changes_keep_gid_references \
 	failed_registration_ends_gid_updates; do
 	check "without its patch, $name fails" expect 0 "*EXPECTATION FAILED*not ok ? $name*" \

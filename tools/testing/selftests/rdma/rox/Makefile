@@ -7,7 +7,8 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 
 ifeq ($(shell $(PKG_CONFIG) --exists librox && echo y),y)
 TEST_GEN_PROGS := $(filter-out stock_test,$(basename $(sort $(wildcard *_test.c))))
-TEST_PROGS := decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh tracers.sh
+TEST_PROGS := core_fixes.sh decode.sh kunit.sh nvme.sh nvme_unload.sh tools.sh tools_rxe.sh \
+	tracers.sh
 
 # The first two are for a kernel without COUNTERS_READ's items.
 TEST_PROGS_EXTENDED := stock.sh

@@ -4,7 +4,7 @@
 # Usage: kunit.sh [SUITE...]
 #
 # Runs the driver's KUnit suites, and those of test_modules/, a kernel verbs user.
-# rox_largest is slow, and runs only if it is named.
+# Two run only if they are named: rox_largest is slow, and rox_core_fixes tests the core.
 
 # shellcheck disable=SC2317 # check() calls the functions.
 set -u
@@ -60,7 +60,7 @@ suites=("$KUNIT"/{rox,rust_rdma}_*)
 ((${#suites[@]} > own)) || ktap_exit_fail_msg "$MODULE has no KUnit suites"
 if (($# == 0)); then
 	for suite in "${suites[@]##*/}"; do
-		[[ $suite == rox_largest ]] || set -- "$@" "$suite"
+		[[ $suite == rox_largest || $suite == rox_core_fixes ]] || set -- "$@" "$suite"
 	done
 fi
 
