@@ -35,4 +35,14 @@ TEST_F(pair, timestamps_and_sysfs_counters_work)
 	EXPECT_TRUE(WAIT_FOR(hw_counter(DEVICE_A, 1, "tx_bytes") >= bytes + 5000));
 }
 
+/* This kernel would log a line for each, so the provider masks them. */
+TEST_F(pair, oversize_psns_log_nothing)
+{
+	int log = kernel_log_open();
+	struct pair *pair = CONNECT(.psn = 0xab123456);
+
+	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 5000));
+	EXPECT_EQ(0, kernel_log_count(log, "psn overflow"));
+}
+
 TEST_MAIN(bed_create)
