@@ -25,6 +25,15 @@ make_dax_device() {
 	export ROX_TEST_DAX=/dev/dax0.0
 }
 
+# Whether the arguments choose the one test that uses that device, or choose none.
+needs_dax() {
+	[[ $* == *persistence_test* || ! " $* " =~ \ (-t|--test)\  ]]
+}
+
+# Removing a device, an interface or a namespace waits for several grace periods.
+echo 1 >/sys/kernel/rcu_expedited
 [[ ! -e /sys/module/rdma_rox/refcnt ]] || shrink_gid_tables
-[[ ! -d /sys/firmware/acpi ]] || make_dax_device
+if [[ -d /sys/firmware/acpi ]] && needs_dax "$@"; then
+	make_dax_device
+fi
 exec "$ROX_SELFTESTS/run_kselftest.sh" "$@"

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <arpa/inet.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bed.h"
 
@@ -12,11 +14,29 @@ void bed_init(void)
 	atexit(devices_remove);
 }
 
+/*
+ * Across veth, the answer to an ARP request arrives before the RDMA core has begun to wait for it,
+ * so the first connection would take the core's whole time-out of a second.
+ */
+static void resolve_neighbours(void)
+{
+	struct sockaddr_in discard = {
+		.sin_family = AF_INET,
+		.sin_port = htons(9),
+		.sin_addr.s_addr = inet_addr(host_b.addr),
+	};
+	int fd = host_socket(&host_a, SOCK_DGRAM, 0);
+
+	REQUIRE(!sendto(fd, "", 0, 0, (struct sockaddr *)&discard, sizeof(discard)));
+	close(fd);
+}
+
 void bed_create_hosts(void)
 {
 	bed_init();
 	/* Room for the largest path MTU. */
 	hosts_create(&host_a, &host_b, 9000);
+	resolve_neighbours();
 }
 
 void bed_create_devices(const char *settings)
