@@ -58,7 +58,7 @@ test:
 	@tools/vm/test $(SUITES)
 
 test-long:
-	@tools/vm/test debug-long rxe tracers largest bed-long
+	@tools/vm/test debug-long kcsan rxe tracers largest bed-long
 
 # Two guests of the debug kernel at once take far longer than one after the other.
 soak:

@@ -7,6 +7,9 @@ KERNEL_REPORTS='WARNING:|BUG:|kernel BUG|Oops|Kernel panic|UBSAN:|refcount_t:|ru
 KERNEL_REPORTS+='|INFO: (task .* blocked|rcu_.* stall|trying to register non-static key)'
 KERNEL_REPORTS+='|new suspected memory leaks|unregister_netdevice: waiting|ref_tracker:'
 
+# KCSAN finds races all over the kernel. Only those with an access by rox count.
+IGNORE_OTHER_RACES='/BUG: KCSAN:/ { /\[(rdma_rox|rox_[a-z_]+)\]/!d }'
+
 # within PATH DIR
 within() {
 	[[ $1/ == "${2%/}"/* ]]
@@ -124,7 +127,7 @@ fail_guest() {
 judge_guest() {
 	local io=$SCRATCH/io report
 	[[ ! -e $io/expired ]] || fail_guest 124 "timed out after $1 seconds"
-	if report=$(grep -aEm 1 "$KERNEL_REPORTS" "$io/log"); then
+	if report=$(grep -aEm 1 "$KERNEL_REPORTS" <(sed -E "$IGNORE_OTHER_RACES" "$io/log")); then
 		fail_guest 125 "the kernel reported: ${report%$'\r'}"
 	fi
 	[[ -s $io/status ]] || fail_guest 125 "the guest stopped before the command had finished"

@@ -6,6 +6,7 @@
 declare -A KERNELS=(
 	[normal]="x86"
 	[debug]="x86 debug"
+	[kcsan]="x86 kcsan"
 	[stock]="x86"
 	[gcc-module]="x86 in-tree"
 	[gcc-built-in]="x86 in-tree built-in"
@@ -18,6 +19,18 @@ declare -A KERNELS=(
 # A first build starts from a copy of a kernel that differs little, if that has been built.
 declare -A KERNEL_SEEDS=(
 	[stock]=normal [gcc-module]=normal [gcc-built-in]=gcc-module [clang-built-in]=clang-module
+)
+
+# The directories that KCSAN instruments, besides external modules: those with which rox shares
+# memory. Instrumenting the rest would only slow the guest down.
+KCSAN_DIRECTORIES='drivers/infiniband/core net/core net/ipv4 net/ipv6 rust'
+
+# Kbuild does not instrument Rust for KCSAN, and the kernel's target does not allow
+# -Zsanitizer=thread. So these run LLVM's passes directly, with the options that C has.
+KCSAN_RUSTFLAGS=(
+	-Cpasses={forceattrs,tsan-module,tsan}
+	-Cllvm-args=-{force-attribute=sanitize_thread,tsan-distinguish-volatile}
+	-Cllvm-args=-tsan-{compound-read-before-write,instrument-func-entry-exit=0}
 )
 
 # kernel_option OPTION [VALUE]: sets "flavour" from --debug, --stock or --kernel.
@@ -45,10 +58,11 @@ select_kernel() {
 	KERNEL_PATCHES=("$TOP"/tools/patches/linux/*.patch)
 	[[ $FLAVOUR != stock ]] || KERNEL_PATCHES=()
 	KERNEL_ENV=(--setenv KDIR /rox/linux/build --setenv KSRC /rox/linux/src)
-	# Rust with KASAN needs clang.
-	if kernel_is debug || kernel_is clang || kernel_is arm64; then
+	# Rust with KASAN needs clang, and only clang shows memcpy() to KCSAN.
+	if kernel_is debug || kernel_is kcsan || kernel_is clang || kernel_is arm64; then
 		KERNEL_ENV+=(--setenv LLVM 1)
 	fi
+	! kernel_is kcsan || KERNEL_ENV+=(--setenv KRUSTFLAGS "${KCSAN_RUSTFLAGS[*]}")
 
 	RDMA_CORE=$(project_dir rdma-core)/patched
 	if kernel_is arm64; then
@@ -77,7 +91,10 @@ patch_kernel() {
 }
 
 kernel_sandbox() {
-	sandbox --bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" \
+	local options=()
+	! kernel_is kcsan || options=(--unsetenv KRUSTFLAGS
+		--setenv KCSAN_SANITIZE "\$(if \$(filter $KCSAN_DIRECTORIES,\$(obj)),y,n)")
+	sandbox --bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" "${options[@]}" \
 		--setenv KBUILD_BUILD_USER rox --setenv KBUILD_BUILD_HOST testbed -- "$@"
 }
 
@@ -134,6 +151,7 @@ need_kernel() {
 		kernel_options
 		cat /dev/null "${KERNEL_PATCHES[@]}"
 		! kernel_is in-tree || digest_series
+		! kernel_is kcsan || echo "$KCSAN_DIRECTORIES"
 	} | digest)
 	step "$KERNEL" "$key" "building the $FLAVOUR kernel" build_kernel
 }

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Tests of the test bed, on whose verdict every other test rests. With --long, the
-# slow ones instead.
+# slow ones instead, and with --kcsan those of that kernel.
 
 # shellcheck disable=SC2016 # The guest expands what is quoted here.
 # shellcheck source=tools/vm/lib/common.sh
@@ -33,8 +33,15 @@ verbatim() {
 	printf '%s\0' "${arguments[@]}" | cmp - "$work/a share,1/arguments"
 }
 
-isolation() {
+contents_and_isolation() {
 	run -- bash -ex <<-'EOF'
+		test -d /sys/module/rdma_rox -a -d /sys/module/ib_uverbs -a -d /sys/module/rdma_ucm
+		test -z "$(rdma link)"
+		test "$(ls /sys/class/net | grep -vx bonding_masters)" = lo
+		modprobe -a rdma_rxe siw
+		ldd "$(command -v ib_write_bw)" | grep /opt/rdma-core/lib/libibverbs
+		python3 -c 'import pyverbs.device'
+
 		touch /usr/bin/written-by-guest
 		if touch written-by-guest; then exit 1; fi
 		mount -o remount,rw /mnt || true
@@ -43,24 +50,17 @@ isolation() {
 	[[ ! -e $ROOT/usr/bin/written-by-guest && ! -e $TOP/written-by-guest ]]
 }
 
-contents() {
-	run -- bash -ex <<-'EOF'
-		test -d /sys/module/rdma_rox -a -d /sys/module/ib_uverbs -a -d /sys/module/rdma_ucm
-		test -z "$(rdma link)"
-		test "$(ls /sys/class/net | grep -vx bonding_masters)" = lo
-		modprobe -a rdma_rxe siw
-		ldd "$(command -v ib_write_bw)" | grep /opt/rdma-core/lib/libibverbs
-		python3 -c 'import pyverbs.device'
-	EOF
+# misbehave KERNEL STATUS PATTERN COMMAND...: runs it with those modules built in $work/KERNEL.
+misbehave() {
+	[[ -d $work/$1 ]] || cp -r "$VM/tests/misbehave" "$work/$1"
+	"$VM/enter" --kernel "$1" make -C /rox/linux/build M="$work/$1" modules
+	expect "$2" "$3" run --kernel "$1" --share "$work" -- "${@:4}"
 }
 
-# misbehave FLAVOUR PARAMETER PATTERN
-misbehave() {
-	local kernel=()
-	[[ $1 == normal ]] || kernel=("--$1")
-	cp -r "$VM/tests/misbehave" "$work/$1"
-	"$VM/enter" "${kernel[@]}" make -C /rox/linux/build M="$work/$1" modules
-	expect 125 "$3" run "${kernel[@]}" --share "$work" -- insmod "$work/$1/misbehave.ko" "$2"
+# reports KERNEL PART PATTERN: that part of reports.sh passes, and tools/vm/run names the fault.
+reports() {
+	misbehave "$1" 125 "*all of reports.sh passed*rox: the kernel reported:$3" \
+		sh -c '"$@" && echo all of reports.sh passed' sh tools/vm/tests/reports.sh "$work/$1" "$2"
 }
 
 # tally STATUS TOTALS FORMAT SUITE_STATUS LINE...
@@ -113,14 +113,24 @@ incremental_tree() {
 }
 
 cd "$TOP"
-"$VM/build"
 work=$(mktemp -d -p /tmp)
 trap 'rm -rf "$work"' EXIT
+
+if [[ ${1:-} == --kcsan ]]; then
+	"$VM/build" --kernel kcsan
+	check "run and selftests: data races" reports kcsan races "*BUG: KCSAN:*rox_race*"
+	finish
+	exit
+fi
+
+"$VM/build"
 
 slow_checks() {
 	"$VM/build" --debug
 	check "run: memory leak" \
-		misbehave debug leaks=500 "*init_module*misbehave*reported:*memory leaks*"
+		misbehave debug 125 "*init_module*misbehave*reported:*memory leaks*" \
+		insmod "$work/debug/misbehave.ko" fault=leak
+	check "run and selftests: lockdep and KASAN" reports debug sanitizers "*WARNING:*"
 	check "provider: a skip" \
 		provider 0 "*ok 2 same device: T.test_skips # SKIP why*" T.test_passes
 	check "provider: a failure on one path" \
@@ -142,11 +152,11 @@ check "run: arguments arrive verbatim" verbatim
 check "run: the current directory is kept" grep -x "$work/a share,1" "$work/a share,1/directory"
 check "run: standard input and output carry any bytes" cmp "$work/input" "$work/output"
 check "run: standard error is separate" grep -x error "$work/error"
-check "run: the root and the checkout are safe from the guest" isolation
-check "run: the guest has our modules and rdma-core" contents
+check "run: the guest has our modules and rdma-core, and cannot change the host's files" \
+	contents_and_isolation
 check "run: time-out" expect 124 "*timed out after 5 seconds" run --timeout 5 -- sleep 1000
 check "run: panic" expect 125 "*reported:*Kernel panic*" run -- sh -c 'echo c >/proc/sysrq-trigger'
-check "run: kernel warning" misbehave normal warn=1 "*misbehave_init*reported:*WARNING:*"
+check "run and selftests: kernel warnings" reports normal warnings "*WARNING:*misbehave*"
 check "run: a missing share" expect 2 "*is not a directory" run --share "$work/none" -- true
 check "run: a share in the cache" expect 2 "*is in the cache*" run --share "$CACHE" -- true
 check "run: a bad time-out" expect 2 "*not a number of seconds" run --timeout soon -- true
