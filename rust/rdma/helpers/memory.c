@@ -14,13 +14,16 @@
 #include "mirror.c"
 #endif
 
-/* In C, so that Rust assumes nothing about memory that others may change. */
+/*
+ * In C, so that Rust assumes nothing about memory that others may change. Like
+ * DMA, this may race with any other access to it.
+ */
 void rdma_helper_copy_bytes(u8 *dst, const u8 *src, size_t len)
 {
 	if (dst + len <= src || src + len <= dst)
-		memcpy(dst, src, len);
+		data_race(memcpy(dst, src, len));
 	else
-		memmove(dst, src, len);
+		data_race(memmove(dst, src, len));
 }
 
 void *rdma_helper_vzalloc_account(size_t size)
