@@ -67,13 +67,18 @@ impl Qp {
         }
     }
 
-    /// Has its histogram run, and returns that unless another task is just making it. May sleep.
-    pub(crate) fn start_timing(&self) -> Result<Option<&Histogram>> {
-        if let running @ Some(_) = self.timing() {
-            return Ok(running);
-        }
+    /// Returns the depth that its histogram must be made for, unless it has one.
+    pub(crate) fn histogram_depth(&self) -> Option<u32> {
+        (!self.timing.has_histogram()).then(|| self.sq.depth())
+    }
+
+    /// Has its histogram run, and returns that. It takes `spare` if it has none yet.
+    pub(crate) fn start_timing(
+        &self,
+        spare: &mut Option<Pin<KBox<Histogram>>>,
+    ) -> Option<&Histogram> {
         let next = || self.sq.next_index();
-        (self.timing).start(&self.device.watchers, self.sq.depth(), next)
+        (self.timing()).or_else(|| self.timing.start(&self.device.watchers, spare, next))
     }
 
     #[inline(always)]

@@ -90,21 +90,34 @@ impl Items {
             .filter(|qp| qp.number == number && Arc::ptr_eq(&qp.device, &self.device))
     }
 
-    fn sample_qp(&self, qp: &Qp, run: Run<'_>) {
+    fn sample_qp(&self, object: u32, run: Run<'_>, caller: &Caller<'_>) -> Option<()> {
+        let find = || (self.find_qp(object)).filter(|qp| caller.may_inspect(qp.creator.as_ref()));
+        // Before `qp`, so that it is freed after the QP has been let go.
+        let mut spare = None;
+        let mut qp = find()?;
         if !run.counters().any(|it| Histogram::has(it.into())) {
-            return run.sample(|counter| qp.counters.read(counter.into()));
+            run.sample(|counter| qp.counters.read(counter.into()));
+            return Some(());
         }
-        // First, because this can sleep, which would part the values from their time.
+        if let Some(depth) = qp.histogram_depth() {
+            // The allocation may wait for reclaim, and that for a disk whose reset destroys the QP.
+            drop(qp);
+            spare = Histogram::new(depth).ok();
+            // By now the number may be another QP's.
+            qp = find().filter(|qp| qp.histogram_depth().is_none_or(|it| it == depth))?;
+        }
         if self.watch.as_ref().is_none() {
             self.watch.populate(self.device.watchers.join());
         }
-        let histogram = qp.start_timing();
-        run.sample(|counter| match histogram {
-            _ if !Histogram::has(counter.into()) => qp.counters.read(counter.into()),
-            Ok(Some(histogram)) => histogram.read(counter.into()),
-            Ok(None) => Some(0),
-            Err(_) => None,
+        let histogram = qp.start_timing(&mut spare);
+        run.sample(|counter| {
+            if Histogram::has(counter.into()) {
+                histogram?.read(counter.into())
+            } else {
+                qp.counters.read(counter.into())
+            }
         });
+        Some(())
     }
 
     fn sample(&self, run: Run<'_>, caller: &Caller<'_>) -> Option<()> {
@@ -115,11 +128,7 @@ impl Items {
         let object = u32::try_from(object).ok()?;
         match scope as u32 {
             abi::ROX_SCOPE_PORT => run.sample(|it| self.port_value(object as usize, it.into())),
-            abi::ROX_SCOPE_QP => {
-                let qp =
-                    (self.find_qp(object)).filter(|it| caller.may_inspect(it.creator.as_ref()))?;
-                self.sample_qp(&qp, run);
-            }
+            abi::ROX_SCOPE_QP => self.sample_qp(object, run, caller)?,
             _ => {}
         }
         Some(())

@@ -4,7 +4,7 @@
 
 use crate::abi;
 use kernel::{
-    new_mutex, new_spinlock_irq,
+    new_spinlock, new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{
@@ -12,8 +12,8 @@ use kernel::{
             Relaxed, //
         },
         Arc,
-        Mutex,
         SetOnce,
+        SpinLock,
         SpinLockIrq, //
     },
 };
@@ -41,7 +41,7 @@ fn bucket_of(ns: u64) -> u32 {
 #[pin_data]
 pub(crate) struct Watchers {
     #[pin]
-    count: Mutex<usize>,
+    count: SpinLock<usize>,
     /// Ends when the last of them goes. A histogram runs during the period in which it was read.
     period: Atomic<u64>,
 }
@@ -49,7 +49,7 @@ pub(crate) struct Watchers {
 impl Watchers {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let watchers = pin_init!(Self {
-            count <- new_mutex!(0),
+            count <- new_spinlock!(0),
             period: Atomic::new(1),
         });
         Arc::pin_init(watchers, GFP_KERNEL)
@@ -165,25 +165,31 @@ impl Timing {
         self.histogram.as_ref().map(|it| &**it)
     }
 
-    /// Has the histogram of a send queue of this depth run, from request `next`, until the period
-    /// ends. Returns it unless another task is just making it. May sleep.
+    /// Returns whether it has a histogram, running or not.
+    pub(crate) fn has_histogram(&self) -> bool {
+        self.histogram.as_ref().is_some()
+    }
+
+    /// Has the histogram run from request `next` until the period ends, and returns it.
+    ///
+    /// If there is none yet, it takes `spare`. It neither allocates nor frees, so it never sleeps.
     pub(crate) fn start(
         &self,
         watchers: &Arc<Watchers>,
-        depth: u32,
+        spare: &mut Option<Pin<KBox<Histogram>>>,
         next: impl FnOnce() -> u32,
-    ) -> Result<Option<&Histogram>> {
-        if self.histogram.as_ref().is_none() {
-            self.histogram.populate(Histogram::new(depth)?);
-        }
-        let histogram = self.histogram.as_ref().map(|it| &**it);
-        // A second restart would discard what has been seen since the first.
+    ) -> Option<&Histogram> {
+        // Readers take turns: a second restart would discard what has been seen since the first.
         let _readers = watchers.count.lock();
-        if let Some(paused) = histogram.filter(|_| self.running(watchers).is_none()) {
-            paused.restart(next());
+        if !self.has_histogram() {
+            self.histogram.populate(spare.take()?);
+        }
+        let histogram = self.histogram.as_ref()?;
+        if self.running(watchers).is_none() {
+            histogram.restart(next());
             self.period.store(watchers.period.load(Relaxed), Relaxed);
         }
-        Ok(histogram)
+        Some(histogram)
     }
 }
 
@@ -197,7 +203,8 @@ pub(crate) struct Histogram {
 }
 
 impl Histogram {
-    fn new(depth: u32) -> Result<Pin<KBox<Self>>> {
+    /// Makes one for a send queue of this depth, which takes 16 bytes an entry. May sleep.
+    pub(super) fn new(depth: u32) -> Result<Pin<KBox<Self>>> {
         let sightings = Sightings {
             ring: KVVec::from_elem(Sighting::default(), depth as usize, GFP_KERNEL_ACCOUNT)?,
             added: 0,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Who can read a QP's items, its histogram, and the counters of "rdma statistic qp". */
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <infiniband/roxdv.h>
@@ -304,4 +305,49 @@ TEST_F(pair, automatic_mode_binds_by_type)
 	EXPECT_TRUE(port_has_sent(self->port_a, before, 111));
 }
 
-TEST_MAIN(bed_create, "rdma")
+#define CGROUPS "/sys/fs/cgroup"
+#define GROUP CGROUPS "/" PREFIX "monitor"
+
+FIXTURE(short_of_memory) {};
+
+FIXTURE_SETUP(short_of_memory)
+{
+	ASSERT_EQ(0, write_file(CGROUPS "/cgroup.subtree_control", "+memory"));
+	ASSERT_EQ(0, mkdir(GROUP, 0755));
+}
+
+FIXTURE_TEARDOWN_PARENT(short_of_memory)
+{
+	write_file(GROUP "/cgroup.kill", "1");
+	EXPECT_TRUE(WAIT_FOR(!rmdir(GROUP)));
+}
+
+/* Above memory.high, the monitor sleeps again and again while its histogram is allocated. */
+TEST_F(short_of_memory, a_monitor_does_not_keep_a_qp_from_being_destroyed)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct ibv_cq *cq = ibv_create_cq(port->ctx, 1, NULL, NULL, 0);
+	struct ibv_qp_init_attr attr = { NULL, cq, cq, NULL, { 1 << 18, 1 }, IBV_QPT_RC };
+	struct ibv_qp *qp = ibv_create_qp(port->pd, &attr);
+	pid_t monitor;
+	int status;
+
+	ASSERT_NE(NULL, qp);
+	ASSERT_EQ(0, write_file(GROUP "/memory.high", "1M"));
+	monitor = fork();
+	if (!monitor) {
+		port = port_open(DEVICE_A, host_a.addr);
+		REQUIRE(has_sample(port, roxdv_qp_item(qp->qp_num, ROX_COUNTER_TX_PKTS)));
+		REQUIRE(!write_file(GROUP "/cgroup.procs", "0"));
+		_exit(has_sample(port, roxdv_qp_item(qp->qp_num, ROXDV_LATENCY_REQUESTS)));
+	}
+	ASSERT_TRUE(WAIT_FOR(read_number(GROUP "/memory.current") > MIB));
+	ASSERT_EQ(0, ibv_destroy_qp(qp));
+	ASSERT_EQ(0, write_file(GROUP "/memory.high", "max"));
+
+	/* It would have a sample, had the destruction waited for it. */
+	ASSERT_EQ(monitor, waitpid(monitor, &status, 0));
+	EXPECT_EQ(0, status);
+}
+
+TEST_MAIN(bed_create, "rdma", "CONFIG_MEMCG")
