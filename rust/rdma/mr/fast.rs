@@ -2,8 +2,8 @@
 
 //! Regions that a kernel user registers with a work request.
 //!
-//! Such a region has two lists of pages. `ib_map_mr_sg` fills one, and executing the request copies
-//! that to the other, so a user may map a region again before its invalidation has run. The pages
+//! Such a region has two lists of pages. `ib_map_mr_sg` fills one, and executing the request swaps
+//! it for the other, so a user may map a region again before its invalidation has run. The pages
 //! can be reached only through a [`Loan`], and neither invalidation nor deregistration succeeds
 //! while one exists.
 
@@ -26,6 +26,7 @@ use crate::{
     },
     wr::Slot,
 };
+use core::mem;
 use kernel::{
     error::from_result,
     new_spinlock_irq,
@@ -42,11 +43,23 @@ pub(super) const MIN_PAGE_SIZE: usize = SZ_4K;
 
 /// What `ib_map_mr_sg` last made of a scatterlist.
 struct Staged {
-    /// From `kmalloc`, so that any context can free it.
-    pages: KVec<usize>,
+    pages: KVVec<usize>,
+    /// Whether `pages` is complete, and not yet swapped into the [`Mapping`].
+    is_new: bool,
+    /// Of `pages` while that is new, and then of the [`Mapping`]'s list.
     extent: Extent,
     /// Changes with the pages, and on deregistration.
     generation: u64,
+}
+
+impl Staged {
+    /// Forgets the pages, and voids the requests that were posted for them.
+    fn reset(&mut self) {
+        self.pages.clear();
+        self.is_new = false;
+        self.extent = Extent::default();
+        self.generation += 1;
+    }
 }
 
 /// What a valid key of a [`FastRegion`] stands for.
@@ -56,7 +69,7 @@ struct Staged {
 /// While this is lent, `extent` of `pages` is memory that a kernel user registered with `access`.
 #[derive(Default)]
 pub struct Mapping {
-    pages: KVec<usize>,
+    pages: KVVec<usize>,
     extent: Extent,
     iova: u64,
     access: Access,
@@ -99,7 +112,9 @@ impl Mapping {
     }
 }
 
-/// The pages and the key of a region from `ib_alloc_mr`. It can be dropped in any context.
+/// The pages and the key of a region from `ib_alloc_mr`.
+///
+/// Once deregistration has freed the lists, this can be dropped in any context.
 #[derive(Clone)]
 pub struct FastRegion {
     staged: Arc<SpinLockIrq<Staged>>,
@@ -109,12 +124,13 @@ pub struct FastRegion {
 impl FastRegion {
     pub(super) fn new(max_pages: usize) -> Result<Self> {
         let staged = Staged {
-            pages: KVec::with_capacity(max_pages, GFP_KERNEL)?,
+            pages: KVVec::with_capacity(max_pages, GFP_KERNEL)?,
+            is_new: false,
             extent: Extent::default(),
             generation: 0,
         };
         let mapping = Mapping {
-            pages: KVec::with_capacity(max_pages, GFP_KERNEL)?,
+            pages: KVVec::with_capacity(max_pages, GFP_KERNEL)?,
             ..Default::default()
         };
         Ok(Self {
@@ -147,14 +163,13 @@ impl FastRegion {
         let mut mapping = (self.mapping)
             .revoke(|key, valid, _| ours && !valid && keeps_index(key) && slot.may_register())?;
         {
-            let staged = self.staged.lock();
+            let mut staged = self.staged.lock();
             if staged.generation != pages.generation || pages.length > staged.extent.len as u64 {
                 return Err(Refusal::Denied);
             }
-            mapping.pages.clear();
-            // Both lists have the same capacity, so this does not allocate.
-            (mapping.pages.extend_from_slice(&staged.pages, GFP_ATOMIC))
-                .map_err(|_| Refusal::Denied)?;
+            if mem::take(&mut staged.is_new) {
+                mem::swap(&mut mapping.pages, &mut staged.pages);
+            }
             mapping.extent = Extent {
                 len: pages.length as usize,
                 ..staged.extent
@@ -194,9 +209,15 @@ impl FastRegion {
     }
 
     /// Voids the requests that have not run, frees the key, and sleeps until it is out of use.
+    ///
+    /// It frees the lists too, since a request that outlives the region may end in any context.
     pub(super) fn end(&self) {
-        self.staged.lock().generation += 1;
-        self.mapping.end().device = None;
+        let _staged_pages = {
+            let mut staged = self.staged.lock();
+            staged.reset();
+            mem::take(&mut staged.pages)
+        };
+        let _mapping = mem::take(&mut *self.mapping.end());
     }
 }
 
@@ -287,18 +308,15 @@ pub(super) unsafe extern "C" fn map(
         if !page_size.is_power_of_two() || page_size < MIN_PAGE_SIZE {
             return Err(EINVAL);
         }
-        {
-            let mut staged = staged.lock();
-            staged.pages.clear();
-            staged.extent = Extent::default();
-            staged.generation += 1;
-        }
+        staged.lock().reset();
         // SAFETY: The arguments are the core's own.
         let mapped = unsafe { bindings::ib_sg_to_pages(mr, list, count, offset, Some(add_page)) };
         if mapped >= 0 {
             // SAFETY: As above. Until the user changes it, `iova` is the first byte's address.
             let (start, len) = unsafe { ((*mr).iova as usize, (*mr).length as usize) };
-            staged.lock().extent = Extent {
+            let mut staged = staged.lock();
+            staged.is_new = true;
+            staged.extent = Extent {
                 shift: page_size.ilog2(),
                 first: start % page_size,
                 len,
