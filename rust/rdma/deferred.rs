@@ -5,11 +5,12 @@
 //! Those in `kernel` keep their owner alive while pending and cannot be cancelled, so nothing could
 //! wait for them before an object, or the module, goes away. Dropping any type here may sleep.
 
-mod detached;
+mod thread;
 
-pub use self::detached::{
-    Detached,
-    DetachedQueue, //
+pub use self::thread::{
+    Killer,
+    Thread,
+    Threads, //
 };
 
 use crate::bindings;
@@ -50,7 +51,7 @@ impl Queue {
     /// Creates one. May sleep.
     pub fn new(name: &CStr) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, which the workqueue copies.
-        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), true, 0) };
+        let queue = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr()) };
         let raw = NonNull::new(queue).ok_or(ENOMEM)?;
         // INVARIANT: It was just allocated.
         Ok(Arc::new(Self { raw }, GFP_KERNEL)?)

@@ -5,6 +5,9 @@
 //! A lookup takes no lock and writes only to the object that it finds. Removal waits for the
 //! object's current holders, never for a grace period, and then drops the object in the remover's
 //! own context. So a value may sleep when dropped although softirqs use it.
+//!
+//! Memory reclaim may wait for a removal, as when storage resets a QP. So a holder must not sleep.
+//! A [`Hold`] is an RCU read-side critical section, in which the kernel reports any attempt to.
 
 use crate::{
     bindings,
@@ -12,7 +15,6 @@ use crate::{
 };
 use core::{
     marker::PhantomData,
-    mem::ManuallyDrop,
     ops::{
         Deref,
         RangeInclusive, //
@@ -35,14 +37,43 @@ use kernel::{
 #[repr(C)]
 #[pin_data]
 struct Node<T> {
-    /// Counts the [`Entry`] and every [`Hold`].
+    /// Counts the [`Entry`] and every [`Holder`].
     #[pin]
     header: Opaque<bindings::rdma_table_node>,
-    /// Completed by a [`Hold`] that is the last to go.
+    /// Completed by a [`Holder`] that is the last to go.
     #[pin]
     released: Completion,
     #[pin]
     value: T,
+}
+
+impl<T> Node<T> {
+    fn new(value: impl PinInit<T, Error>) -> Result<Pin<KBox<Self>>> {
+        let node = try_pin_init!(Self {
+            header: Opaque::zeroed(),
+            released <- Completion::new(),
+            value <- value,
+        });
+        KBox::try_pin_init(node, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Sleeps until a node has no holder, and frees it.
+    ///
+    /// # Safety
+    ///
+    /// `node` must no longer be in its table. The caller gives up the count of its [`Entry`].
+    unsafe fn destroy(node: NonNull<Self>) {
+        let node = node.as_ptr();
+        // SAFETY: The caller gives this count up.
+        if !unsafe { bindings::table_release(node.cast()) } {
+            // SAFETY: Only this function frees the node.
+            unsafe { (*node).released.wait_for_completion() };
+        }
+        // SAFETY: The count has reached zero and cannot rise again, so nobody else has the value.
+        unsafe { (&raw mut (*node).value).drop_in_place() };
+        // SAFETY: The node came from `kmalloc`, and only lookups under RCU can still see it.
+        unsafe { bindings::table_free(node.cast()) };
+    }
 }
 
 /// A map from numbers to values of `T`.
@@ -119,24 +150,12 @@ impl<T: Send + Sync> Table<T> {
         }
         let reservation = ScopeGuard::new(|| self.erase(number));
 
-        let node = try_pin_init!(Node {
-            header: Opaque::zeroed(),
-            released <- Completion::new(),
-            value <- init(number),
-        });
-        let node = KBox::try_pin_init(node, GFP_KERNEL_ACCOUNT)?;
-        // SAFETY: The node is never moved: `Entry` drops its value in place.
-        let node = NonNull::from(KBox::leak(unsafe { Pin::into_inner_unchecked(node) }));
-
-        // INVARIANT: The `Entry` erases the node, waits for its holders and frees it through RCU.
-        // SAFETY: `number` is reserved, and the header is the first field of a valid node.
-        unsafe { bindings::table_publish(nodes, number, node.as_ptr().cast()) };
+        let node = Node::new(init(number))?;
         reservation.dismiss();
+        // INVARIANT: Publishing gives the entry its count.
         Ok(Entry {
-            hold: ManuallyDrop::new(Hold {
-                node,
-                _table: PhantomData,
-            }),
+            // SAFETY: `number` is reserved, and the entry destroys the node after erasing it.
+            node: unsafe { self.publish(number, node) },
             table: self.clone(),
             number,
         })
@@ -145,11 +164,13 @@ impl<T: Send + Sync> Table<T> {
     /// Finds a value, in any context.
     #[inline]
     pub fn get(&self, number: u32) -> Option<Hold<'_, T>> {
-        // SAFETY: By the type invariant the entries are nodes that RCU protects.
+        let rcu = rcu::read_lock();
+        // SAFETY: By the type invariant the entries are nodes that RCU protects. We are a reader.
         let node = unsafe { bindings::table_hold(self.nodes.get(), number) };
-        // INVARIANT: The helper counted one more holder.
-        NonNull::new(node.cast()).map(|node| Hold {
-            node,
+        Some(Hold {
+            // INVARIANT: The helper counted one more holder.
+            holder: Holder(NonNull::new(node.cast())?),
+            _rcu: rcu,
             _table: PhantomData,
         })
     }
@@ -169,6 +190,20 @@ impl<T: Send + Sync> Table<T> {
 }
 
 impl<T> Table<T> {
+    /// Has `number` stand for `node`, which then has a count of one.
+    ///
+    /// # Safety
+    ///
+    /// `number` must be the caller's. Only [`Node::destroy`] may free the result.
+    unsafe fn publish(&self, number: u32, node: Pin<KBox<Node<T>>>) -> NonNull<Node<T>> {
+        // SAFETY: The node is never moved: its value is dropped in place.
+        let node = NonNull::from(KBox::leak(unsafe { Pin::into_inner_unchecked(node) }));
+        // INVARIANT: `Node::destroy` waits for the node's holders, and frees it through RCU.
+        // SAFETY: `number` is in use already, and the header is the first field of a valid node.
+        unsafe { bindings::table_publish(self.nodes.get(), number, node.as_ptr().cast()) };
+        node
+    }
+
     fn erase(&self, number: u32) {
         // SAFETY: `nodes` is initialised by the type invariant.
         unsafe { bindings::xa_erase(self.nodes.get(), number as usize) };
@@ -185,32 +220,20 @@ impl<T> PinnedDrop for Table<T> {
 
 /// Keeps a value in use. Whoever removes the value waits for this, so hold it briefly.
 ///
-/// # Invariants
-///
-/// This counts as one holder of `node`.
+/// The holder must not sleep, which includes allocating with `GFP_KERNEL`.
 pub struct Hold<'a, T> {
-    node: NonNull<Node<T>>,
+    holder: Holder<T>,
+    _rcu: rcu::Guard,
     _table: PhantomData<&'a ()>,
 }
 
-// SAFETY: A hold shares its value, and any thread may give its count up.
-unsafe impl<T: Sync> Send for Hold<'_, T> {}
-
 impl<T> Hold<'_, T> {
-    /// Lets the hold be stored apart from its table, which the value's [`Entry`] keeps anyway.
+    /// Lets the hold be stored in data that a spinlock protects.
+    ///
+    /// The caller must drop the result before it unlocks, so that it still cannot sleep.
     #[inline]
-    pub fn detach<'a>(self) -> Hold<'a, T> {
-        // INVARIANT: The count passes to the result.
-        Hold {
-            node: ManuallyDrop::new(self).node,
-            _table: PhantomData,
-        }
-    }
-
-    #[inline]
-    fn node(&self) -> &Node<T> {
-        // SAFETY: A node is whole while it has a holder, which this is.
-        unsafe { self.node.as_ref() }
+    pub fn detach(self) -> Holder<T> {
+        self.holder
     }
 }
 
@@ -219,14 +242,34 @@ impl<T> Deref for Hold<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.node().value
+        &self.holder
     }
 }
 
-impl<T> Drop for Hold<'_, T> {
+/// A [`Hold`] without its critical section.
+///
+/// # Invariants
+///
+/// This counts as one holder of the node.
+pub struct Holder<T>(NonNull<Node<T>>);
+
+// SAFETY: A holder shares its value, and any thread may give its count up.
+unsafe impl<T: Sync> Send for Holder<T> {}
+
+impl<T> Deref for Holder<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: A node is whole while it has a holder, which this is.
+        &unsafe { self.0.as_ref() }.value
+    }
+}
+
+impl<T> Drop for Holder<T> {
     #[inline]
     fn drop(&mut self) {
-        let node = self.node.as_ptr();
+        let node = self.0.as_ptr();
         // SAFETY: Gives up the count of the type invariant.
         if unsafe { bindings::table_release(node.cast()) } {
             // The waiter can free the node before `complete_all` has returned.
@@ -238,8 +281,12 @@ impl<T> Drop for Hold<'_, T> {
 }
 
 /// Owns a value in a [`Table`]. Dropping it removes the value, and sleeps.
+///
+/// # Invariants
+///
+/// `number` stands for `node` in `table`, and this has one of the node's counts.
 pub struct Entry<T> {
-    hold: ManuallyDrop<Hold<'static, T>>,
+    node: NonNull<Node<T>>,
     table: Arc<Table<T>>,
     number: u32,
 }
@@ -255,56 +302,65 @@ impl<T> Deref for Entry<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.hold
+        // SAFETY: By the type invariant the node has a count, and so is whole.
+        &unsafe { self.node.as_ref() }.value
     }
 }
 
 impl<T> Entry<T> {
-    /// Sleeps until the value has no holder, after which lookups do not find it.
+    /// Replaces the value, unless `retire` fails for the old one. Nothing fails after that call.
     ///
-    /// # Safety
-    ///
-    /// `self.hold` must not be used again until its count has been restored.
-    unsafe fn close(&mut self) -> *mut Node<T> {
-        let node = self.hold.node.as_ptr();
-        // SAFETY: Gives up the count of `self.hold`, which is never dropped.
-        if !unsafe { bindings::table_release(node.cast()) } {
-            // SAFETY: Only dropping the entry frees the node.
-            unsafe { (*node).released.wait_for_completion() };
-        }
-        node
-    }
-
-    /// Sleeps until the value has no holder, and changes it. Meanwhile lookups do not find it.
-    pub fn update<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R
-    where
-        T: Unpin,
-    {
-        let (nodes, number) = (self.table.nodes.get(), self.number);
-        // SAFETY: `number` is ours. Without this, overlapping holders could go on for ever.
-        unsafe { bindings::table_replace(nodes, number, core::ptr::null_mut()) };
-        // SAFETY: The count is restored below.
-        let node = unsafe { self.close() };
-        // SAFETY: The count is zero, and no lookup raises it from there.
-        let result = change(unsafe { &mut (*node).value });
-        // SAFETY: The node is valid, and a `Completion` is the C structure and nothing else.
-        unsafe { bindings::table_reopen(node.cast(), (&raw mut (*node).released).cast()) };
-        // SAFETY: `number` is still reserved for this node, which is whole again.
-        unsafe { bindings::table_replace(nodes, number, node.cast()) };
-        result
+    /// Every lookup finds one value or the other. This sleeps until the old one has no holder.
+    pub fn replace(&mut self, value: T, retire: impl FnOnce(&T) -> Result) -> Result {
+        let node = Node::new(Ok::<_, Error>(value))?;
+        retire(self)?;
+        // INVARIANT: Publishing gives the entry a count of the new node.
+        // SAFETY: `number` is ours, and the entry destroys the node once that is unpublished.
+        let new = unsafe { self.table.publish(self.number, node) };
+        // SAFETY: The old node has just left the table, and the entry forgets it.
+        unsafe { Node::destroy(core::mem::replace(&mut self.node, new)) };
+        Ok(())
     }
 }
-
-static_assert!(size_of::<Completion>() == size_of::<bindings::completion>());
 
 impl<T> Drop for Entry<T> {
     fn drop(&mut self) {
         self.table.erase(self.number);
-        // SAFETY: The entry is not used again.
-        let node = unsafe { self.close() };
-        // SAFETY: The count has reached zero and cannot rise again, so nobody else has the value.
-        unsafe { (&raw mut (*node).value).drop_in_place() };
-        // SAFETY: The node came from `kmalloc`, and only lookups under RCU can still see it.
-        unsafe { bindings::table_free(node.cast()) };
+        // SAFETY: The node has just left the table, and the entry is not used again.
+        unsafe { Node::destroy(self.node) };
+    }
+}
+
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
+#[kunit_tests(rust_rdma_table)]
+mod tests {
+    use super::*;
+
+    /// That is what `might_sleep` and the scheduler check. Other kernels turn preemption off.
+    #[test]
+    fn a_holder_is_an_rcu_reader() -> Result {
+        #[cfg(CONFIG_PREEMPT_RCU)]
+        {
+            // SAFETY: The current task is valid, and nobody else writes this field.
+            let depth = || unsafe { (*current!().as_ptr()).rcu_read_lock_nesting };
+            let table = Table::new(1..=1)?;
+            let _entry = table.insert(|_| Ok::<_, Error>(0))?;
+            let held = table.get(1).map(|_hold| depth());
+            let listed = table.values().next().map(|_hold| depth());
+            assert_eq!((held, listed, depth()), (Some(1), Some(1), 0));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_refused_replacement_changes_nothing() -> Result {
+        let table = Table::new(1..=1)?;
+        let mut entry = table.insert(|_| Ok::<_, Error>(10))?;
+        let found = || table.get(1).map(|hold| *hold);
+        assert_eq!(entry.replace(20, |_| Err(EBUSY)), Err(EBUSY));
+        assert_eq!((*entry, found()), (10, Some(10)));
+        entry.replace(30, |_| Ok(()))?;
+        assert_eq!((*entry, found()), (30, Some(30)));
+        Ok(())
     }
 }

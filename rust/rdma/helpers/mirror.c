@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cred.h>
+#include <linux/fs.h>
 #include <linux/hmm.h>
 #include <linux/memcontrol.h>
 #include <linux/memremap.h>
@@ -158,6 +159,51 @@ int rdma_helper_mirror_walk(struct mmu_interval_notifier *notifier,
 	mmput_async(notifier->mm);
 	*sequence = range.notifier_seq;
 	return err > 0 ? -EAGAIN : err;
+}
+
+/* Returns whether what is stored through @vma lasts once it has left the caches. */
+static bool vma_is_persistent(struct vm_area_struct *vma, unsigned long address)
+{
+	struct page *page;
+	bool persistent;
+
+	if (!vma || !vma_is_dax(vma) || !(vma->vm_flags & VM_SHARED))
+		return false;
+	/* Without MAP_SYNC, the file's metadata may still be in volatile memory. */
+	if (vma_is_fsdax(vma))
+		return vma->vm_flags & VM_SYNC;
+	/* All the memory of a DAX device is of one kind, which may be volatile. */
+	if (get_user_pages_remote(vma->vm_mm, address, 1, 0, &page, NULL) != 1)
+		return false;
+	persistent = page_is_persistent(page);
+	put_page(page);
+	return persistent;
+}
+
+/*
+ * Returns whether persistent memory is mapped at all addresses from @start up to
+ * @end. That holds until @sequence is stale.
+ */
+bool rdma_helper_mirror_is_persistent(struct mmu_interval_notifier *notifier,
+				      unsigned long start, unsigned long end,
+				      unsigned long *sequence)
+{
+	struct mm_struct *mm = notifier->mm;
+	struct vm_area_struct *vma;
+
+	if (!mmget_not_zero(mm))
+		return false;
+	*sequence = mmu_interval_read_begin(notifier);
+	if (!mmap_read_lock_killable(mm)) {
+		for (; start < end; start = vma->vm_end) {
+			vma = vma_lookup(mm, start);
+			if (!vma_is_persistent(vma, start))
+				break;
+		}
+		mmap_read_unlock(mm);
+	}
+	mmput_async(mm);
+	return start >= end;
 }
 
 /* Stores a frame from a walk that is not stale. Never waits for memory. */

@@ -3,13 +3,14 @@
 #include <linux/bottom_half.h>
 #include <linux/completion.h>
 #include <linux/hrtimer.h>
-#include <linux/module.h>
 #include <linux/rcupdate.h>
 #include <linux/refcount.h>
 #include <linux/slab.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
+
+#include "thread.c"
 
 void rdma_helper_local_bh_disable(void)
 {
@@ -58,15 +59,16 @@ void rdma_helper_table_publish(struct xarray *xa, u32 id,
 	xa_store(xa, id, node, GFP_KERNEL);
 }
 
+/* Needs the RCU read lock. */
 struct rdma_table_node *rdma_helper_table_hold(struct xarray *xa, u32 id)
 {
 	struct rdma_table_node *node;
 
-	guard(rcu)();
-	node = xa_load(xa, id);
-	if (node && refcount_inc_not_zero_acquire(&node->holders))
-		return node;
-	return NULL;
+	/* A node without holders has been erased, or replaced by another. */
+	do {
+		node = xa_load(xa, id);
+	} while (node && !refcount_inc_not_zero_acquire(&node->holders));
+	return node;
 }
 
 /* Moves @id up to the next one that is in use, if there is one. */
@@ -80,32 +82,14 @@ bool rdma_helper_table_release(struct rdma_table_node *node)
 	return refcount_dec_and_test(&node->holders);
 }
 
-/* Makes @id stand for @node, or with none keeps it reserved. It is in use. */
-void rdma_helper_table_replace(struct xarray *xa, u32 id,
-			       struct rdma_table_node *node)
-{
-	xa_store(xa, id, node ?: XA_ZERO_ENTRY, GFP_KERNEL);
-}
-
-/* Lets a node be held again, whose holders had all gone. */
-void rdma_helper_table_reopen(struct rdma_table_node *node,
-			      struct completion *released)
-{
-	reinit_completion(released);
-	refcount_set_release(&node->holders, 1);
-}
-
 void rdma_helper_table_free(struct rdma_table_node *node)
 {
 	kvfree_rcu(node, rcu);
 }
 
-struct workqueue_struct *rdma_helper_alloc_unbound_workqueue(const char *name,
-							     bool reclaim,
-							     int max_active)
+struct workqueue_struct *rdma_helper_alloc_unbound_workqueue(const char *name)
 {
-	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0),
-			       max_active, name);
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 0, name);
 }
 
 void rdma_helper_init_work(struct work_struct *work, work_func_t func)
@@ -123,14 +107,4 @@ void rdma_helper_queue_work(struct workqueue_struct *wq,
 			    struct work_struct *work)
 {
 	queue_work(wq, work);
-}
-
-bool rdma_helper_try_module_get(struct module *module)
-{
-	return try_module_get(module);
-}
-
-void rdma_helper_module_put(struct module *module)
-{
-	module_put(module);
 }

@@ -54,6 +54,11 @@ const BATCH: usize = 64;
 /// How often a batch is tried while the process keeps changing its mappings.
 const ATTEMPTS: usize = 2 * BATCH;
 
+fn new_version() -> u64 {
+    static NEXT: Atomic<u64> = Atomic::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 /// # Invariants
 ///
 /// - `pages` is initialised, and indexed by the page numbers of the process's addresses. A page in
@@ -79,6 +84,9 @@ struct Shared {
     /// Of the task that registered it. A worker's own would get past disk quotas.
     credentials: Credentials,
     retired: Atomic<bool>,
+    /// All of `addresses` was found to be persistent memory, and no mapping has changed since.
+    persistent: Atomic<bool>,
+    version: Atomic<u64>,
 }
 
 /// # Invariants
@@ -135,8 +143,25 @@ impl Shared {
         let _changing = this.changing.lock();
         // SAFETY: This is the notifier's callback, with the lock under which `fetch` checks.
         unsafe { bindings::mirror_set_sequence(notifier, sequence) };
+        this.persistent.store(false, Relaxed);
+        this.version.store(new_version(), Relaxed);
         this.remove(addresses);
         true
+    }
+
+    /// Looks whether persistent memory is mapped at all of `addresses`. Sleeps.
+    fn is_persistent(&self, addresses: Range<usize>) -> bool {
+        let (notifier, mut sequence) = (self.notifier.get(), 0);
+        let Range { start, end } = addresses;
+        // SAFETY: The notifier is inserted.
+        let found = unsafe { bindings::mirror_is_persistent(notifier, start, end, &mut sequence) };
+        if found && addresses == self.addresses {
+            let _changing = self.changing.lock();
+            // SAFETY: The notifier is inserted, and we hold the lock that its callback takes.
+            let is_stale = unsafe { bindings::mirror_is_stale(notifier, sequence) };
+            self.persistent.store(!is_stale, Relaxed);
+        }
+        found
     }
 
     /// Adds up to [`BATCH`] pages, given by their numbers.
@@ -237,6 +262,8 @@ impl Mirror {
             // SAFETY: Has no preconditions.
             credentials: Credentials(unsafe { bindings::get_current_cred() }),
             retired: Atomic::new(false),
+            persistent: Atomic::new(false),
+            version: Atomic::new(new_version()),
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL_ACCOUNT)?;
         // SAFETY: The task has an address space, and the notifier is pinned until we remove it.
@@ -273,6 +300,26 @@ impl Mirror {
         (first..end)
             .step_by(BATCH)
             .try_for_each(|page| self.0.fetch(page..end.min(page + BATCH), advice))
+    }
+
+    /// Returns whether some of its bytes are all persistent memory, present or not. Sleeps.
+    pub fn is_persistent(&self, bytes: Range<usize>) -> bool {
+        let all = self.0.addresses.clone();
+        let part = || all.start + bytes.start..all.start + bytes.end;
+        bytes.start <= bytes.end
+            && bytes.end <= all.len()
+            && (self.0.is_persistent(all.clone()) || self.0.is_persistent(part()))
+    }
+
+    /// Returns whether [`Self::is_persistent`] is known to hold for all its bytes, in any context.
+    pub fn is_known_persistent(&self) -> bool {
+        self.0.persistent.load(Relaxed)
+    }
+
+    /// Returns a number that no other mirror has, and that changes whenever this one loses a page
+    /// or a mapping.
+    pub fn version(&self) -> u64 {
+        self.0.version.load(Relaxed)
     }
 
     /// Returns the offset at which the page after that of `offset` begins.

@@ -37,6 +37,18 @@ impl Mirror {
         match self.0 {}
     }
 
+    pub fn is_persistent(&self, _bytes: Range<usize>) -> bool {
+        match self.0 {}
+    }
+
+    pub fn is_known_persistent(&self) -> bool {
+        match self.0 {}
+    }
+
+    pub fn version(&self) -> u64 {
+        match self.0 {}
+    }
+
     pub fn next_page(&self, _offset: usize) -> usize {
         match self.0 {}
     }

@@ -70,10 +70,7 @@ const KNOWN_ACCESS: Access = REMOTE_ACCESS
 /// Returns whether memory with the rights `local` can be opened to peers with `remote`.
 fn may_grant(local: Access, remote: Access) -> bool {
     let writes = remote.intersects(Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC));
-    let persists = remote.contains(Access::FLUSH_PERSISTENT);
-    KNOWN_ACCESS.contains(remote)
-        && (!writes || local.contains(Access::LOCAL_WRITE))
-        && (!persists || local.contains(Access::FLUSH_PERSISTENT))
+    KNOWN_ACCESS.contains(remote) && (!writes || local.contains(Access::LOCAL_WRITE))
 }
 
 /// Why memory was not reached, or a key not changed.

@@ -6,8 +6,10 @@ use super::{
     may_grant,
     pager::{
         Miss,
+        Need,
         Pager, //
     },
+    prefetch::Paged,
     recent::Recent,
     region::{
         Backing,
@@ -27,6 +29,7 @@ use crate::{
     device::Device,
     telemetry::Meter, //
 };
+use core::ops::Range;
 use kernel::{
     prelude::*,
     sync::{
@@ -120,11 +123,19 @@ impl Key {
         }
     }
 
-    /// Sleeps until what caused a [`Refusal::Held`] is over.
-    pub(super) fn wait(&self) {
-        match self {
-            Self::Fast(_, region) => region.wait(),
-            Self::Window(window) => window.wait(),
+    /// Sleeps until what caused a [`Refusal::Held`] is over. It lets go of the key first.
+    pub(super) fn wait(found: Hold<'_, Self>) {
+        match &*found {
+            Self::Fast(_, region) => {
+                let region = region.clone();
+                drop(found);
+                region.wait();
+            }
+            Self::Window(window) => {
+                let binding = window.binding.clone();
+                drop(found);
+                binding.wait();
+            }
             Self::Region(_) | Self::Dma => {}
         }
     }
@@ -194,16 +205,15 @@ impl Held<'_> {
             return Err(Fault::Denied);
         };
         match &region.backing {
+            Backing::Empty => Err(Fault::Denied),
             Backing::Pinned(memory) => pinned(memory, offset).ok_or(Fault::Denied),
             Backing::Paged(memory) => {
                 let view = view.get_or_insert_with(|| memory.mirror().view());
                 paged(view, offset).ok_or_else(|| {
-                    let miss = Miss {
-                        key: region.key,
-                        bytes: offset..self.start.saturating_add(self.length as usize),
-                        write,
-                    };
-                    keys.pager.fetch(miss, &memory.workers, keys.meter)
+                    let bytes = offset..self.start.saturating_add(self.length as usize);
+                    let need = if write { Need::Write } else { Need::Read };
+                    let asked = keys.ask(region.key, memory, bytes, need);
+                    asked.err().unwrap_or(Fault::Later)
                 })
             }
         }
@@ -278,6 +288,18 @@ impl<'a> Keys<'a> {
         }
     }
 
+    /// Leaves `bytes` of the region `key` to a worker, or returns what the worker has found.
+    #[cold]
+    fn ask(&self, key: u32, memory: &Paged, bytes: Range<usize>, need: Need) -> Result<(), Fault> {
+        let miss = Miss {
+            key,
+            bytes,
+            need,
+            version: memory.mirror().version(),
+        };
+        (self.pager).ask(miss, memory.jobs(), self.recent, self.meter)
+    }
+
     /// Finds the memory of a key, what it grants, and where that begins. Windows are for peers.
     #[inline]
     fn open(&self, key: u32, by_peer: bool) -> Option<(Memory<'a>, Grant, usize)> {
@@ -292,7 +314,7 @@ impl<'a> Keys<'a> {
                 let grant = ours.grant;
                 let kept = match ours.backing {
                     Backing::Pinned(_) => self.recent.keep(found),
-                    Backing::Paged(_) => Err(found),
+                    Backing::Empty | Backing::Paged(_) => Err(found),
                 };
                 match kept {
                     Ok(()) => (Memory::Recent(self.recent.get(key)?.pinned()?), grant, 0),
@@ -348,19 +370,47 @@ impl<'a> Keys<'a> {
     }
 
     /// Executes a FLUSH, if the key allows it.
-    pub(crate) fn flush(&self, reth: &Reth, flush: Flush) -> bool {
+    pub(crate) fn flush(&self, reth: &Reth, flush: Flush) -> Result<(), Fault> {
         let access = match (flush.global, flush.persistent) {
             (true, true) => Access::FLUSH_GLOBAL.union(Access::FLUSH_PERSISTENT),
             (false, true) => Access::FLUSH_PERSISTENT,
             (_, false) => Access::FLUSH_GLOBAL,
         };
-        let Some((_memory, grant, _)) = self.open(reth.rkey, true) else {
-            return false;
+        let opened = self.open(reth.rkey, true);
+        let (memory, grant, start) =
+            (opened.filter(|(_, grant, _)| grant.access.contains(access))).ok_or(Fault::Denied)?;
+        let (address, length) = if flush.whole_region {
+            (grant.iova, grant.length)
+        } else {
+            (reth.address, reth.length.into())
         };
+        let offset = grant.offset(address, length).ok_or(Fault::Denied)?;
+        if flush.persistent {
+            let start = start.saturating_add(offset);
+            self.check_persistence(&memory, start..start.saturating_add(length as usize))?;
+        }
         // The writes were the CPU's own, and any to persistent memory have been written back.
         smp_mb(Full);
-        let is_covered = grant.offset(reth.address, reth.length.into()).is_some();
-        grant.access.contains(access) && (flush.whole_region || is_covered)
+        Ok(())
+    }
+
+    /// Checks that `bytes` of a region are persistent memory, if the region is paged on demand.
+    ///
+    /// Other memory was checked when its key was given the right.
+    fn check_persistence(&self, memory: &Memory<'_>, bytes: Range<usize>) -> Result<(), Fault> {
+        let Memory::Region { region, .. } = memory else {
+            return Ok(());
+        };
+        match &**region {
+            Key::Region(Region {
+                key,
+                backing: Backing::Paged(paged),
+                ..
+            }) if !bytes.is_empty() && !paged.mirror().is_known_persistent() => {
+                self.ask(*key, paged, bytes, Need::Persistence)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Changes a word, and returns what it held.

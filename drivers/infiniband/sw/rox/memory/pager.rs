@@ -4,7 +4,16 @@
 
 use super::{
     keys::Key,
+    recent::Recent,
     region::Backing,
+    workers::{
+        Job,
+        JobId,
+        JobQueue,
+        Priority,
+        Ticket,
+        PATIENCE_NS, //
+    },
     Fault, //
 };
 use crate::{
@@ -33,8 +42,6 @@ use kernel::{
 use rdma::{
     bh,
     deferred::{
-        Detached,
-        DetachedQueue,
         Handler,
         Timer,
         Work, //
@@ -50,28 +57,40 @@ use rdma::{
 /// The most that is fetched beyond what a miss wants.
 const MAX_AHEAD: usize = SZ_2M;
 
-/// A page that has not come after this long counts as one that cannot be had.
-const PATIENCE_NS: u64 = 10_000_000_000;
+/// How soon to try again when there was no memory to queue a job with.
+const RETRY_NS: u64 = 1_000_000;
 
-/// Bytes of a region that are wanted, the first of which is absent.
+/// What a request needs of some bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    /// Their pages, of which the first is absent.
+    Read,
+    /// Likewise, for writing.
+    Write,
+    /// That they are persistent memory. Only the process's mappings tell, and reading those sleeps.
+    Persistence,
+}
+
+/// Bytes of a region that a request cannot use without a worker's help.
 #[derive(Clone)]
 pub(super) struct Miss {
     pub(super) key: u32,
     pub(super) bytes: Range<usize>,
-    pub(super) write: bool,
+    pub(super) need: Need,
+    /// The region's [`Mirror::version`] at the time. A verdict holds only while that is the same.
+    pub(super) version: u64,
 }
 
 impl Miss {
     fn advice(&self) -> Advice {
-        if self.write {
-            Advice::Write
-        } else {
-            Advice::Read
+        match self.need {
+            Need::Write => Advice::Write,
+            Need::Read | Need::Persistence => Advice::Read,
         }
     }
 
     /// Makes the pages present, or returns the bytes of the first that cannot be.
-    fn serve(&self, mirror: &Mirror) -> Option<Range<usize>> {
+    fn fetch(&self, mirror: &Mirror) -> Option<Range<usize>> {
         let advice = self.advice();
         // If the mappings did not hold still, the retry will just miss again.
         let fails = |bytes| mirror.fetch(bytes, advice).is_err_and(|it| it != EBUSY);
@@ -88,23 +107,49 @@ impl Miss {
         }
         None
     }
+}
 
-    /// Returns whether `miss` is bound to fail if this did.
-    fn dooms(&self, miss: &Miss) -> bool {
-        self.key == miss.key && self.bytes.contains(&miss.bytes.start) && miss.write >= self.write
+/// What a worker has found that a retry could not see for itself: a page that cannot be had, or
+/// whether bytes are persistent.
+pub(super) struct Verdict {
+    miss: Miss,
+    result: Result<(), Fault>,
+}
+
+impl Verdict {
+    fn denial(miss: Miss) -> Self {
+        let result = Err(Fault::Denied);
+        Self { miss, result }
     }
+
+    /// Returns whether it holds for `miss`.
+    fn answers(&self, miss: &Miss) -> bool {
+        let ours = &self.miss;
+        (ours.key, ours.version) == (miss.key, miss.version)
+            && match (ours.need, miss.need) {
+                (Need::Persistence, Need::Persistence) => ours.bytes == miss.bytes,
+                (Need::Read, Need::Read | Need::Write) | (Need::Write, Need::Write) => {
+                    ours.bytes.contains(&miss.bytes.start)
+                }
+                _ => false,
+            }
+    }
+}
+
+/// A miss that has been left to a worker.
+struct Pending {
+    miss: Miss,
+    ticket: Ticket,
+    /// When to stop waiting for it.
+    deadline_ns: u64,
 }
 
 #[derive(Default)]
 struct Misses {
-    /// The one that is being served. The wake that follows it brings any others back.
-    pending: Option<Miss>,
-    /// When to stop waiting for that.
-    deadline_ns: u64,
-    /// The QP has been reset since that was queued.
-    outdated: bool,
-    /// The page that the last one failed at.
-    failed: Option<Miss>,
+    /// One is served at a time. The wake that follows it brings any others back.
+    pending: Option<Pending>,
+    /// For the next run that has the same miss.
+    verdict: Option<Verdict>,
     /// The bytes that consecutive misses have fetched, for reading and for writing.
     streaks: [Range<usize>; 2],
 }
@@ -116,7 +161,10 @@ impl Misses {
     /// ahead doubles for as long as each miss begins where the last fetch ended.
     fn predict(&mut self, miss: &Miss) -> Range<usize> {
         let [reads, writes] = &mut self.streaks;
-        let streak = if miss.write { writes } else { reads };
+        let streak = match miss.need {
+            Need::Write => writes,
+            Need::Read | Need::Persistence => reads,
+        };
         let Range { start, end } = miss.bytes;
         if start < streak.end || start.abs_diff(streak.end) >= PAGE_SIZE {
             *streak = start..start;
@@ -139,6 +187,15 @@ impl Faults {
         bh::without(|_| f(&mut self.misses.lock()))
     }
 
+    fn reset(&self) {
+        self.with(|misses| {
+            misses.verdict = None;
+            if let Some(pending) = misses.pending.take() {
+                pending.ticket.cancel();
+            }
+        });
+    }
+
     /// Returns the memory and the length of the region that has `key`, without holding that.
     fn mirror(&self, key: u32) -> Option<(Arc<Mirror>, usize)> {
         let found = Key::find(&self.table, key)?;
@@ -149,32 +206,56 @@ impl Faults {
         Some((paged.mirror().clone(), region.grant.length as usize))
     }
 
-    /// Returns the page that could not be had, if any.
-    fn serve(&self, miss: Miss) -> Option<Miss> {
+    fn serve(&self, miss: Miss) -> Option<Verdict> {
         // If the region has gone or changed, the retry finds that out for itself.
         let (mirror, length) = self.mirror(miss.key)?;
-        if let Some(bytes) = miss.serve(&mirror) {
-            // The key may stand for other memory by now.
-            let (current, _) = self.mirror(miss.key)?;
-            return Arc::ptr_eq(&current, &mirror).then_some(Miss { bytes, ..miss });
+        if miss.need == Need::Persistence {
+            let is_persistent = mirror.is_persistent(miss.bytes.clone());
+            let result = is_persistent.then_some(()).ok_or(Fault::Denied);
+            return Some(Verdict { miss, result });
+        }
+        if let Some(bytes) = miss.fetch(&mirror) {
+            return Some(Verdict::denial(Miss { bytes, ..miss }));
         }
         let Range { start, end } = self.with(|misses| misses.predict(&miss));
-        let ahead = start..end.min(length);
         // Nobody has asked for these yet.
-        let _ = mirror.fetch(ahead, miss.advice());
+        let _ = mirror.fetch(start..end.min(length), miss.advice());
         None
+    }
+
+    /// Wakes the QP with the outcome of job `id`, unless it has stopped waiting for that.
+    fn finish(&self, id: JobId, verdict: Option<Verdict>) {
+        let was_pending = self.with(|misses| {
+            let pending = misses.pending.take_if(|it| it.ticket.id == id);
+            pending.map(|_| misses.verdict = verdict).is_some()
+        });
+        if was_pending {
+            self.wake.run();
+        }
     }
 }
 
-impl Handler for Faults {
-    fn run(&self) {
-        let pending = self.with(|misses| misses.pending.clone());
-        let failed = pending.and_then(|miss| self.serve(miss));
-        self.with(|misses| {
-            misses.failed = failed.filter(|_| !misses.outdated);
-            (misses.pending, misses.outdated) = (None, false);
+impl Job for Faults {
+    fn run(&self, id: JobId) -> bool {
+        let miss = self.with(|misses| {
+            let pending = misses.pending.as_ref().filter(|it| it.ticket.id == id);
+            pending.map(|it| it.miss.clone())
         });
-        self.wake.run();
+        self.finish(id, miss.and_then(|miss| self.serve(miss)));
+        false
+    }
+
+    fn abandon(&self, id: JobId) {
+        self.finish(id, None);
+    }
+}
+
+/// The pager's reference, as against its jobs'. Dropping it cancels the pending miss.
+struct OwnFaults(Arc<Faults>);
+
+impl Drop for OwnFaults {
+    fn drop(&mut self) {
+        self.0.reset();
     }
 }
 
@@ -187,7 +268,7 @@ struct Holders {
 impl Handler for Holders {
     fn run(&self) {
         if let Some(found) = Key::find(&self.table, self.key.load(Relaxed)) {
-            found.wait();
+            Key::wait(found);
         }
         self.wake.run();
     }
@@ -198,7 +279,7 @@ impl Handler for Holders {
 /// Dropping it sleeps, but not for a page fault.
 #[pin_data]
 pub(crate) struct Pager {
-    faults: Detached<Faults>,
+    faults: OwnFaults,
     #[pin]
     deadline: Timer<Runner>,
     /// On the QPs' own queue, since storage invalidates keys in order to free memory. A holder is
@@ -220,7 +301,7 @@ impl Pager {
             wake,
             misses <- new_spinlock!(Misses::default()),
         });
-        let faults = Detached::new::<crate::LocalModule>(faults)?;
+        let faults = OwnFaults(Arc::pin_init(faults, GFP_KERNEL_ACCOUNT)?);
         let holders = Work::on(device.common.workqueue.clone(), holders);
         Ok(pin_init!(Self {
             faults,
@@ -229,31 +310,58 @@ impl Pager {
         }))
     }
 
-    /// Forgets which page could not be had, for a QP that starts afresh.
+    /// Cancels the pending miss and forgets the last verdict, for a QP that starts afresh.
     pub(crate) fn reset(&self) {
-        self.faults.handler().with(|misses| {
-            (misses.failed, misses.outdated) = (None, misses.pending.is_some());
-        });
+        self.faults.0.reset();
     }
 
-    /// Has the pages of `miss` made present, and returns whether it is worth waiting for that.
-    pub(super) fn fetch(&self, miss: Miss, workers: &Arc<DetachedQueue>, meter: &Meter) -> Fault {
+    /// Returns the verdict on `miss` if there is one, and otherwise leaves it to `jobs`.
+    pub(super) fn ask(
+        &self,
+        miss: Miss,
+        jobs: &JobQueue,
+        recent: &Recent,
+        meter: &Meter,
+    ) -> Result<(), Fault> {
         let now_ns = time::monotonic_ns();
-        let mut misses = self.faults.handler().misses.lock();
-        let doomed = misses.failed.as_ref().is_some_and(|it| it.dooms(&miss));
-        // Even then: an unreliable QP carries on, and the process may have mapped the page since.
-        if misses.pending.is_none() {
-            misses.pending = Some(miss);
-            misses.deadline_ns = now_ns.saturating_add(PATIENCE_NS);
-            self.deadline.start(misses.deadline_ns);
-            self.faults.schedule(workers);
-            meter.count(Counter::PageFaults, u32::from(!doomed));
+        let mut misses = self.faults.0.misses.lock();
+        if let Some(late) = misses.pending.take_if(|it| now_ns >= it.deadline_ns) {
+            late.ticket.cancel();
+            // However the mappings have changed meanwhile, the request has waited long enough.
+            let denial = Verdict::denial(Miss {
+                version: miss.version,
+                ..late.miss
+            });
+            misses.verdict = Some(denial).filter(|it| it.answers(&miss));
         }
-        if doomed || now_ns >= misses.deadline_ns {
-            Fault::Denied
-        } else {
-            Fault::Later
+        let verdict = misses.verdict.take_if(|it| it.answers(&miss));
+        let verdict = verdict.or_else(|| recent.verdict.take());
+        let answer = verdict.as_ref().filter(|it| it.answers(&miss));
+        let result = answer.map(|it| it.result);
+        recent.verdict.set(verdict);
+        if let Some(result) = result {
+            return result;
         }
+        if misses.pending.is_some() {
+            return Err(Fault::Later);
+        }
+
+        match jobs.submit(self.faults.0.clone(), Priority::Request, GFP_NOWAIT) {
+            Ok(ticket) => {
+                let is_fault = miss.need != Need::Persistence;
+                meter.count(Counter::PageFaults, is_fault.into());
+                let deadline_ns = now_ns.saturating_add(PATIENCE_NS);
+                self.deadline.start(deadline_ns);
+                misses.pending = Some(Pending {
+                    miss,
+                    ticket,
+                    deadline_ns,
+                });
+            }
+            Err(error) if error == ENOMEM => self.deadline.start(now_ns.saturating_add(RETRY_NS)),
+            Err(_) => return Err(Fault::Denied),
+        }
+        Err(Fault::Later)
     }
 
     /// Has the QP woken when `key`, which is being revoked, has no holder.

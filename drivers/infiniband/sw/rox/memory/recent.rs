@@ -1,34 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The pinned region that a run used first, and is likely to use again.
+//! What a run of a QP's half remembers about memory until it ends.
 
 use super::{
     keys::Key,
+    pager::Verdict,
     region::Region, //
 };
-use core::cell::OnceCell;
-use rdma::table::Hold;
+use core::cell::{
+    Cell,
+    OnceCell, //
+};
+use rdma::table::{
+    Hold,
+    Holder, //
+};
 
-/// Saves a run from looking one key up for every request and packet.
-///
-/// Deregistration waits for it, so it must be [cleared](Self::clear) when the run ends.
+/// Deregistration waits for this, so it must be [cleared](Self::clear) when the run ends.
 #[derive(Default)]
-pub(crate) struct Recent(OnceCell<Hold<'static, Key>>);
+pub(crate) struct Recent {
+    /// The pinned region that the run used first. It saves a lookup for every request and packet.
+    region: OnceCell<Holder<Key>>,
+    /// A run may ask about a page several times. The next run has a worker look again.
+    pub(super) verdict: Cell<Option<Verdict>>,
+}
 
 impl Recent {
     #[inline]
     pub(super) fn get(&self, key: u32) -> Option<&Region> {
-        self.0.get()?.region(key)
+        self.region.get()?.region(key)
     }
 
     /// Keeps `found` if there is room, and otherwise gives it back.
     #[inline]
     pub(super) fn keep<'a>(&self, found: Hold<'a, Key>) -> Result<(), Hold<'a, Key>> {
-        self.0.set(found.detach())
+        if self.region.get().is_some() {
+            return Err(found);
+        }
+        self.region.get_or_init(|| found.detach());
+        Ok(())
     }
 
     #[inline]
     pub(crate) fn clear(&mut self) {
-        self.0.take();
+        *self = Self::default();
     }
 }

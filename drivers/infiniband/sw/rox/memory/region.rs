@@ -39,33 +39,39 @@ use rdma::{
     wr::Sge, //
 };
 
-/// How a region's pages are reached.
+/// How a region's pages are reached. A re-registration that keeps them shares this.
+#[derive(Clone)]
 pub(super) enum Backing {
-    Pinned(Umem),
-    Paged(Paged),
+    /// The region has no length, so its address does not matter.
+    Empty,
+    Pinned(Arc<Umem>),
+    Paged(Arc<Paged>),
 }
 
 impl Backing {
     fn new(rox: &Rox, memory: &UserMemory) -> Result<Self> {
-        if memory.access().contains(Access::ON_DEMAND) {
-            Paged::new(&rox.device, memory.mirror()?).map(Self::Paged)
+        Ok(if memory.length() == 0 {
+            Self::Empty
+        } else if memory.access().contains(Access::ON_DEMAND) {
+            let paged = Paged::new(&rox.device, memory.mirror()?)?;
+            Self::Paged(Arc::new(paged, GFP_KERNEL_ACCOUNT)?)
         } else {
-            memory.pin().map(Self::Pinned)
-        }
+            Self::Pinned(Arc::new(memory.pin()?, GFP_KERNEL_ACCOUNT)?)
+        })
     }
 
-    /// Refuses a promise of persistence for pinned memory that has none.
-    fn check(&self, access: Access) -> Result {
+    /// Returns whether it can give `access`. Pinned memory that is volatile cannot persist.
+    ///
+    /// What is paged on demand can change, so each FLUSH checks that for itself.
+    pub(super) fn can_give(&self, access: Access) -> bool {
         let is_volatile = matches!(self, Self::Pinned(pinned) if !pinned.is_persistent());
-        if is_volatile && access.contains(Access::FLUSH_PERSISTENT) {
-            return Err(EINVAL);
-        }
-        Ok(())
+        !(is_volatile && access.contains(Access::FLUSH_PERSISTENT))
     }
 
     /// Returns whether it will do for the same addresses with the rights of `memory`.
     fn serves(&self, memory: &UserMemory) -> bool {
         let (on_demand, writable) = match self {
+            Self::Empty => return true,
             Self::Pinned(pinned) => (false, pinned.is_writable()),
             Self::Paged(paged) => (true, paged.mirror().is_writable()),
         };
@@ -85,29 +91,55 @@ pub(crate) struct Region {
 }
 
 impl Region {
+    /// Checks what a process asks for, and makes a region that has no key yet.
+    ///
+    /// It takes over `old`, the backing of the same addresses, if that will do.
+    fn new(rox: &Rox, pd: Pd, memory: &UserMemory, old: Option<&Backing>) -> Result<Self> {
+        let grant = Grant {
+            iova: memory.iova(),
+            length: memory.length(),
+            access: memory.access(),
+        };
+        if !KNOWN_ACCESS.contains(grant.access) {
+            return Err(EOPNOTSUPP);
+        }
+        let last = grant.length.saturating_sub(1);
+        grant.iova.checked_add(last).ok_or(EINVAL)?;
+        let backing = match old.filter(|old| old.serves(memory)) {
+            Some(old) => old.clone(),
+            None => Backing::new(rox, memory)?,
+        };
+        if !backing.can_give(grant.access) {
+            return Err(EINVAL);
+        }
+        let windows = grant.access.contains(Access::MW_BIND).then(Windows::new);
+        Ok(Self {
+            key: 0,
+            pd,
+            grant,
+            backing,
+            windows: windows.transpose()?,
+        })
+    }
+
     #[inline]
     pub(super) fn pinned(&self) -> Option<&Umem> {
         match &self.backing {
             Backing::Pinned(memory) => Some(memory),
-            Backing::Paged(_) => None,
+            Backing::Empty | Backing::Paged(_) => None,
         }
     }
 }
 
-/// Checks what a process asks for, and makes the parts of a region that follow from its rights.
-fn terms(memory: &UserMemory) -> Result<(Grant, Option<Arc<Windows>>)> {
-    let grant = Grant {
-        iova: memory.iova(),
-        length: memory.length(),
-        access: memory.access(),
-    };
-    if !KNOWN_ACCESS.contains(grant.access) {
-        return Err(EOPNOTSUPP);
+/// Keeps windows off a process's region, or fails with `EBUSY` if it has some.
+fn bar_windows(key: &Key) -> Result {
+    match key {
+        Key::Region(Region {
+            windows: Some(windows),
+            ..
+        }) => windows.bar(),
+        _ => Ok(()),
     }
-    let last = grant.length.saturating_sub(1);
-    grant.iova.checked_add(last).ok_or(EINVAL)?;
-    let windows = grant.access.contains(Access::MW_BIND).then(Windows::new);
-    Ok((grant, windows.transpose()?))
 }
 
 /// A region as the RDMA core knows it.
@@ -127,41 +159,19 @@ impl MemoryRegion<Rox> for Mr {
     type Window = Mw;
 
     const MAX_WINDOWS: u32 = limits::count(&limits::KEY_INDICES);
-    /// Such a list takes 4 KiB.
-    const MAX_FAST_PAGES: u32 = 512;
+    /// A GiB of small pages. A region's lists take 16 bytes for each page that it was made for.
+    const MAX_FAST_PAGES: u32 = 1 << 18;
 
     fn register(rox: &Rox, pd: &Pd, memory: &UserMemory) -> Result<Self> {
-        let (grant, windows) = terms(memory)?;
-        let backing = Backing::new(rox, memory)?;
-        backing.check(grant.access)?;
-        Self::insert(rox, |key| {
-            Key::Region(Region {
-                key,
-                pd: *pd,
-                grant,
-                backing,
-                windows,
-            })
-        })
+        let region = Region::new(rox, *pd, memory, None)?;
+        Self::insert(rox, |key| Key::Region(Region { key, ..region }))
     }
 
     fn reregister(&mut self, rox: &Rox, pd: &Pd, memory: &UserMemory, moved: bool) -> Result {
-        let (grant, windows) = terms(memory)?;
-        let region = self.entry.region(self.key).ok_or(EINVAL)?;
-        let stays = !moved && region.backing.serves(memory);
-        let backing = (!stays).then(|| Backing::new(rox, memory)).transpose()?;
-        (backing.as_ref().unwrap_or(&region.backing)).check(grant.access)?;
-        self.retire()?;
-
-        // The old pages are released afterwards, so that the key is out of use only briefly.
-        let _old = self.entry.update(|key| {
-            let Key::Region(region) = key else {
-                return None;
-            };
-            (region.pd, region.grant, region.windows) = (*pd, grant, windows);
-            backing.map(|new| core::mem::replace(&mut region.backing, new))
-        });
-        Ok(())
+        let key = self.key;
+        let old = self.entry.region(key).ok_or(EINVAL)?;
+        let region = Region::new(rox, *pd, memory, (!moved).then_some(&old.backing))?;
+        (self.entry).replace(Key::Region(Region { key, ..region }), bar_windows)
     }
 
     fn dma(rox: &Rox, _pd: &Pd, access: Access) -> Result<Self> {
@@ -181,9 +191,7 @@ impl MemoryRegion<Rox> for Mr {
     }
 
     fn retire(&self) -> Result {
-        let region = self.entry.region(self.key);
-        let windows = region.and_then(|region| region.windows.as_ref());
-        windows.map_or(Ok(()), |windows| windows.bar())
+        bar_windows(&self.entry)
     }
 
     fn advise(rox: &Rox, pd: &Pd, advice: Advice, ranges: &[Sge], wait: bool) -> Result {

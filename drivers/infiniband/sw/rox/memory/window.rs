@@ -121,7 +121,8 @@ impl Binding {
         let found = Key::find(table, bind.lkey)?;
         let region = found.region(bind.lkey).filter(|region| region.pd == pd)?;
         let rights = region.grant.access;
-        if rights.contains(Access::ZERO_BASED) || !may_grant(rights, bind.access) {
+        let grants = may_grant(rights, bind.access) && region.backing.can_give(bind.access);
+        if rights.contains(Access::ZERO_BASED) || !grants {
             return None;
         }
         let zero_based = bind.access.contains(Access::ZERO_BASED);
@@ -147,7 +148,7 @@ impl Binding {
 pub(crate) struct Window {
     pub(super) pd: Pd,
     kind: WindowType,
-    binding: Arc<Lease<Binding>>,
+    pub(super) binding: Arc<Lease<Binding>>,
 }
 
 impl Window {
@@ -198,10 +199,6 @@ impl Window {
         })?;
         binding.region = None;
         Ok(())
-    }
-
-    pub(super) fn wait(&self) {
-        self.binding.wait();
     }
 }
 

@@ -1,55 +1,234 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The workers that serve page faults.
+//! The threads that serve page faults: which process has which, and how many a user may have.
 //!
-//! A process can keep its faults from ending, and so occupy all of a workqueue. Each user therefore
-//! has one to itself.
+//! A process can stall its own faults, and so occupy every thread that serves it. So each process
+//! that has on-demand regions has a [`Pool`] to itself, for as long as it has any.
 
+mod pool;
+
+pub(super) use self::pool::{
+    Job,
+    JobId,
+    Priority,
+    Ticket,
+    PATIENCE_NS, //
+};
+
+use self::pool::Pool;
 use kernel::{
     new_mutex,
     prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Arc,
         Mutex, //
     },
-    task::Kuid,
 };
 use rdma::{
-    deferred::DetachedQueue,
-    privilege, //
+    deferred::Threads,
+    privilege::{
+        self,
+        Process,
+        ProcessId, //
+    },
+    quota::Quota, //
 };
 
-/// Users after so many share the last queue. No cgroup pays for a worker, so they need a bound.
-const QUEUES: usize = 64;
+/// The workers that a user's processes share, beyond the one that each can always have.
+///
+/// No memory cgroup pays for a kernel thread, so they need a bound.
+const EXTRA_WORKERS: usize = 256;
 
-/// The workers of one queue.
-const WORKERS: u16 = 256;
+/// A user who has this many pools that cannot end gets no new one.
+const STUCK_POOLS: usize = 256;
 
+type Uid = u32;
+
+/// What the pools of one user share.
+struct User {
+    extra_workers: Arc<Quota>,
+    /// The pools that have been closed, and wait for a fault that a kill has not ended.
+    stuck_pools: Atomic<usize>,
+}
+
+/// A value that many share, and the number of those.
+struct Counted<T> {
+    value: Arc<T>,
+    count: usize,
+}
+
+/// Values that exist while they are in use. No holder of the lock allocates, since a process can
+/// make its allocations slow.
+#[pin_data]
+struct Registry<K, T> {
+    #[pin]
+    entries: Mutex<RBTree<K, Counted<T>>>,
+}
+
+impl<K: Ord + Copy + Unpin, T> Registry<K, T> {
+    fn new() -> Result<Arc<Self>> {
+        let registry = pin_init!(Self {
+            entries <- new_mutex!(RBTree::new()),
+        });
+        Arc::pin_init(registry, GFP_KERNEL)
+    }
+
+    /// Counts one more use of the value for `key`, if there is one.
+    fn get(&self, key: K) -> Option<Arc<T>> {
+        Self::use_again(&mut self.entries.lock(), key)
+    }
+
+    fn use_again(entries: &mut RBTree<K, Counted<T>>, key: K) -> Option<Arc<T>> {
+        let entry = entries.get_mut(&key)?;
+        entry.count = entry.count.saturating_add(1);
+        Some(entry.value.clone())
+    }
+
+    /// Is like [`Self::get`], but adds `value` if there is none.
+    fn get_or_insert(&self, key: K, value: Arc<T>) -> Result<Arc<T>> {
+        let entry = Counted {
+            value: value.clone(),
+            count: 1,
+        };
+        let node = RBTreeNode::new(key, entry, GFP_KERNEL_ACCOUNT)?;
+        let mut entries = self.entries.lock();
+        Ok(Self::use_again(&mut entries, key).unwrap_or_else(|| {
+            entries.insert(node);
+            value
+        }))
+    }
+
+    /// Ends one use of the value for `key`, and returns whether that was the last.
+    fn put(&self, key: K) -> bool {
+        let mut entries = self.entries.lock();
+        let is_last = entries.get_mut(&key).is_some_and(|entry| {
+            entry.count = entry.count.saturating_sub(1);
+            entry.count == 0
+        });
+        is_last && entries.remove(&key).is_some()
+    }
+}
+
+/// One pool's use of its [`User`]. Dropping it sleeps.
+struct Account {
+    users: Arc<Registry<Uid, User>>,
+    uid: Uid,
+    user: Arc<User>,
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.users.put(self.uid);
+    }
+}
+
+/// All the pools. Dropping this waits for their threads.
 #[pin_data]
 pub(crate) struct Workers {
     #[pin]
-    queues: Mutex<KVec<(Kuid, Arc<DetachedQueue>)>>,
+    threads: Threads,
+    users: Arc<Registry<Uid, User>>,
+    /// A process that acts for several users has a pool for each.
+    pools: Arc<Registry<(Uid, ProcessId), Pool>>,
 }
 
 impl Workers {
     pub(crate) fn new() -> Result<Pin<KBox<Self>>> {
-        let workers = pin_init!(Self {
-            queues <- new_mutex!(KVec::new()),
+        let workers = try_pin_init!(Self {
+            threads <- Threads::new::<crate::LocalModule>(),
+            users: Registry::new()?,
+            pools: Registry::new()?,
         });
-        KBox::pin_init(workers, GFP_KERNEL)
+        KBox::try_pin_init(workers, GFP_KERNEL)
     }
 
-    /// Returns the queue of the current task's user, which lasts as long as `self`. May sleep.
-    pub(super) fn of_current_user(&self) -> Result<Arc<DetachedQueue>> {
-        let user = privilege::current_user();
-        let mut queues = self.queues.lock();
-        let own = queues.iter().find(|(owner, _)| *owner == user);
-        if let Some((_, queue)) = own.or(queues.get(QUEUES - 1)) {
-            return Ok(queue.clone());
+    /// Has the current process's pool serve one more region. May sleep.
+    pub(super) fn join(&self) -> Result<Membership> {
+        static NEXT_REGION: Atomic<u64> = Atomic::new(0);
+
+        let (uid, process) = (privilege::current_user().into_raw().val, Process::current());
+        let key = (uid, process.id());
+        let pool = match self.pools.get(key) {
+            Some(pool) => pool,
+            None => {
+                let new = Pool::start(&self.threads, process, self.account(uid)?)?;
+                let pool = self.pools.get_or_insert(key, new.clone());
+                // Another thread of the process may have been faster.
+                if !pool.as_ref().is_ok_and(|pool| Arc::ptr_eq(pool, &new)) {
+                    new.close();
+                }
+                pool?
+            }
+        };
+        Ok(Membership {
+            pools: self.pools.clone(),
+            key,
+            queue: JobQueue {
+                pool,
+                region: NEXT_REGION.fetch_add(1, Relaxed),
+            },
+        })
+    }
+
+    fn account(&self, uid: Uid) -> Result<Account> {
+        let new = User {
+            extra_workers: Quota::new(EXTRA_WORKERS)?,
+            stuck_pools: Atomic::new(0),
+        };
+        let account = Account {
+            user: (self.users).get_or_insert(uid, Arc::new(new, GFP_KERNEL_ACCOUNT)?)?,
+            users: self.users.clone(),
+            uid,
+        };
+        if account.user.stuck_pools.load(Relaxed) >= STUCK_POOLS {
+            return Err(EAGAIN);
         }
-        let queue = DetachedQueue::new::<crate::LocalModule>(c"rox_paging", WORKERS)?;
-        let queue = Arc::new(queue, GFP_KERNEL)?;
-        queues.push((user, queue.clone()), GFP_KERNEL)?;
-        Ok(queue)
+        Ok(account)
+    }
+}
+
+/// Takes the jobs for one region.
+#[derive(Clone)]
+pub(super) struct JobQueue {
+    pool: Arc<Pool>,
+    region: u64,
+}
+
+impl JobQueue {
+    /// Has a worker run `job`. Fails with `ESRCH` if the region's process has gone.
+    ///
+    /// It sleeps only if `flags` allow that.
+    pub(super) fn submit(
+        &self,
+        job: Arc<dyn Job>,
+        priority: Priority,
+        flags: kernel::alloc::Flags,
+    ) -> Result<Ticket> {
+        Pool::submit(&self.pool, self.region, job, priority, flags)
+    }
+}
+
+/// Keeps a pool open for one region. Dropping it kills the region's running jobs, and sleeps.
+pub(super) struct Membership {
+    pools: Arc<Registry<(Uid, ProcessId), Pool>>,
+    key: (Uid, ProcessId),
+    pub(super) queue: JobQueue,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let JobQueue { pool, region } = &self.queue;
+        pool.kill_region(*region);
+        if self.pools.put(self.key) {
+            pool.close();
+        }
     }
 }

@@ -304,6 +304,23 @@ TEST_F(pair, a_hole_is_an_error_until_it_is_mapped)
 	EXPECT_TRUE(moves(self->b, WRITE, sge, sink, IBV_WC_SUCCESS));
 }
 
+/* Nothing resets such a QP after the message that it lost. */
+TEST_F(pair, uc_reaches_a_hole_as_soon_as_it_is_mapped)
+{
+	struct pair *pair = CONNECT(.type = IBV_QPT_UC);
+	struct ibv_mr *mr = follow(&pair->b, alloc_pages(SIZE), SIZE);
+	struct ibv_sge sge = sge_at(&pair->a, 0, 100);
+	void *hole = mr->addr + PAGE;
+
+	ASSERT_EQ(0, munmap(hole, PAGE));
+	ASSERT_TRUE(moves(&pair->a, WRITE, sge, at(mr, PAGE), IBV_WC_SUCCESS));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
+	map_at(hole, PAGE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	ASSERT_TRUE(moves(&pair->a, WRITE, sge, at(mr, PAGE), IBV_WC_SUCCESS));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_SEND, 100, 100));
+	EXPECT_TRUE(same_bytes(pair->a.buf, hole, 100));
+}
+
 TEST_F(pair, obeys_the_mapping)
 {
 	struct ibv_mr *mr = follow(self->b, alloc_pages(SIZE), SIZE);
@@ -403,7 +420,6 @@ TEST_F(pair, bad_advice)
 	EXPECT_EQ(EFAULT, advise(mr, advice, IBV_ADVISE_MR_FLAG_FLUSH));
 
 	EXPECT_EQ(EOPNOTSUPP, ERRNO_OF(ibv_reg_mr(pd, NULL, SIZE_MAX, ON_DEMAND)));
-	EXPECT_EQ(EINVAL, ERRNO_OF(ibv_reg_mr(pd, mr->addr, 0, ON_DEMAND)));
 	EXPECT_EQ(EINVAL, ERRNO_OF(ibv_reg_mr(pd, (void *)-PAGE, PAGE, ON_DEMAND)));
 }
 

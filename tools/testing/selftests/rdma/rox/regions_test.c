@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Pinned regions: their keys and addresses, re-registration and huge pages. */
+/* Regions: their keys and addresses, re-registration, those of no length, and huge pages. */
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 #include "lib/keys.h"
 #include "lib/pair_fixture.h"
+#include "lib/ring.h"
 
 #define SIZE (64 * KIB)
 #define LEN (3 * MTU + 1)
@@ -137,6 +140,130 @@ TEST_F(pair, rereg_switches_paging)
 	ASSERT_EQ(0, madvise(mr->addr, SIZE, MADV_DONTNEED));
 	EXPECT_TRUE(moves(self->a, WRITE, sge_at(self->a, 0, SIZE), start_of(mr), IBV_WC_SUCCESS));
 	EXPECT_TRUE(all_zero(mr->addr, SIZE));
+}
+
+struct reregistrar {
+	struct ibv_mr *mr;
+	atomic_uint rounds;
+	atomic_bool stop;
+};
+
+static void *reregister(void *arg)
+{
+	struct reregistrar *it = arg;
+
+	for (; !it->stop; it->rounds++)
+		REQUIRE(!set_access(it->mr, EVERY_RIGHT | (it->rounds % 2 * IBV_ACCESS_MW_BIND)));
+	return NULL;
+}
+
+TEST_F(pair, rereg_refuses_no_request_that_both_sets_of_rights_allow)
+{
+	struct reregistrar it = { self->b->mr };
+	const unsigned int enough = rounds(300, 30000);
+	pthread_t thread;
+
+	ASSERT_EQ(0, pthread_create(&thread, NULL, reregister, &it));
+	for (int i = 0; i < 4 || it.rounds < enough; i++) {
+		/* Without braces, a failure would not end the loop. */
+		ASSERT_TRUE(streams(self->a, WRITE, 32, 2 * KIB));
+	}
+	it.stop = true;
+	ASSERT_EQ(0, pthread_join(thread, NULL));
+}
+
+static const int paging[] = { 0, IBV_ACCESS_ON_DEMAND };
+
+/* Checks that requests can name no bytes of a region, and not one. */
+static bool is_empty(struct pair *pair, struct ibv_mr *mr)
+{
+	struct ibv_sge none = { (uintptr_t)mr->addr, 0, mr->lkey };
+	struct ibv_sge pieces[] = { none, sge_at(&pair->b, 0, 100), none };
+	struct target theirs = start_of(pair->a.mr);
+	struct end *a = &pair->a, *b = &pair->b;
+	bool ok;
+
+	REQUIRE(!post_recv_list(b, 1, pieces, ARRAY_SIZE(pieces)));
+	REQUIRE(!post(a, IBV_WR_SEND, 1, 0, 100));
+	ok = succeeds(a, 1) && succeeds(b, 1) && same_bytes(a->buf, b->buf, 100) &&
+	     writes_to(a, start_of(mr), a->buf, 0) && reads_from(a, start_of(mr), a->buf, 0) &&
+	     moves(b, WRITE, none, theirs, IBV_WC_SUCCESS) &&
+	     is_denied(pair, WRITE, start_of(mr), 1);
+	none.length = 1;
+	ok = ok && moves(b, WRITE, none, theirs, IBV_WC_LOC_PROT_ERR);
+	pair_restart(pair);
+	return ok;
+}
+
+TEST_F(pair, a_region_of_no_length_can_have_any_address)
+{
+	void *const addresses[] = { NULL, self->b->buf, self->b->buf + 1, (void *)-1 };
+
+	pair_restart(self->pair);
+	for_each(flag, paging) {
+		for_each(address, addresses) {
+			struct ibv_mr *mr =
+				ibv_reg_mr(self->port_b->pd, *address, 0, EVERY_RIGHT | *flag);
+			struct ibv_sge none = { (uintptr_t)*address, 0, mr ? mr->lkey : 0 };
+
+			ASSERT_NE(NULL, mr);
+			EXPECT_TRUE(is_empty(self->pair, mr));
+			EXPECT_EQ(*flag ? 0 : EINVAL,
+				  ibv_advise_mr(mr->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &none, 1));
+			EXPECT_EQ(0, ibv_dereg_mr(mr));
+		}
+	}
+}
+
+/* libibverbs itself refuses to ask for this. */
+static int move_to_nothing(struct ibv_mr *mr)
+{
+	struct ib_uverbs_rereg_mr_resp resp;
+	struct ib_uverbs_rereg_mr cmd = {
+		.response = (uintptr_t)&resp,
+		.mr_handle = mr->handle,
+		.flags = IBV_REREG_MR_CHANGE_TRANSLATION,
+		.start = (uintptr_t)mr->addr,
+		.hca_va = (uintptr_t)mr->addr,
+	};
+
+	return uverbs_write(mr->context, IB_USER_VERBS_CMD_REREG_MR, &cmd, sizeof(cmd),
+			    sizeof(resp));
+}
+
+TEST_F(pair, rereg_from_and_to_no_length)
+{
+	void *buf = alloc_pages(SIZE);
+
+	pair_restart(self->pair);
+	for_each(flag, paging) {
+		struct ibv_mr *mr = ibv_reg_mr(self->port_b->pd, NULL, 0, 0);
+
+		ASSERT_NE(NULL, mr);
+		ASSERT_EQ(0, set_access(mr, EVERY_RIGHT | *flag));
+		ASSERT_EQ(0, move_to(mr, buf, SIZE));
+		EXPECT_TRUE(writes_to(self->a, start_of(mr), buf, SIZE));
+		ASSERT_EQ(0, move_to_nothing(mr));
+		EXPECT_TRUE(is_empty(self->pair, mr));
+	}
+}
+
+TEST_F(pair, only_a_window_of_no_length_fits_such_a_region)
+{
+	struct ibv_pd *pd = self->port_b->pd;
+	struct ibv_mr *mr = ibv_reg_mr(pd, self->b->buf, 0, EVERY_RIGHT | IBV_ACCESS_MW_BIND);
+	struct ibv_mw_bind bind = { 1, IBV_SEND_SIGNALED, {
+		mr, (uintptr_t)self->b->buf, 0, PEER_RIGHTS
+	} };
+	struct ibv_mw *mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+
+	ASSERT_TRUE(mr && mw);
+	ASSERT_EQ(0, ibv_bind_mw(self->b->qp, mw, &bind));
+	EXPECT_TRUE(succeeds(self->b, 1));
+	bind.bind_info.length = 1;
+	ASSERT_EQ(0, ibv_bind_mw(self->b->qp, mw, &bind));
+	EXPECT_TRUE(completes(self->b, 1, IBV_WC_MW_BIND_ERR));
+	EXPECT_EQ(0, ibv_dereg_mr(mr));
 }
 
 /* Maps three huge pages. The middle one comes first, so they are unlikely to lie in order. */

@@ -2,7 +2,6 @@
 /* On-demand regions whose owner never lets a page fault end. */
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include <linux/loop.h>
 
@@ -34,29 +33,46 @@ static struct pair *write_with(struct port *a, struct port *b, struct trap *trap
 	return pair;
 }
 
+/* Gives an end a new buffer, whose pages are absent. */
+static void page_on_demand(struct end *end)
+{
+	end->buf = alloc_pages(end->options.size);
+	end->mr = ibv_reg_mr(end->port->pd, end->buf, end->options.size, ON_DEMAND);
+	REQUIRE(end->mr);
+}
+
 /* One test, since each wait is ten seconds. */
-TEST(requests_fail_in_time_and_only_the_owner_suffers)
+TEST(requests_fail_in_time_and_later_ones_are_served)
 {
 	struct port *a = port_open(DEVICE_A, host_a.addr), *b = port_open(DEVICE_B, host_b.addr);
-	struct trap traps[3];
+	struct trap traps[4];
 	struct pair *own = write_with(a, a, &traps[0], true);
 	struct pair *near = write_with(a, a, &traps[1], false);
 	struct pair *far = write_with(a, b, &traps[2], false);
-	struct end *sender = &near->a;
+	struct pair *unreliable = pair_connect(a, b, OPTIONS(.type = IBV_QPT_UC));
+	struct pair *reliable[] = { own, near, far };
+
+	traps[3] = trap_set(b);
+	ASSERT_TRUE(moves(&unreliable->a, WRITE, sge_at(&unreliable->a, 0, 100),
+			  TARGET(traps[3].mr->addr, traps[3].mr->rkey), IBV_WC_SUCCESS));
+	ASSERT_TRUE(springs(&traps[3]));
 
 	EXPECT_TRUE(transfers(&pair_connect(a, b, OPTIONS())->a, WRITE, 0, SIZE));
 	EXPECT_TRUE(completes(&own->a, 1, IBV_WC_LOC_PROT_ERR));
 	EXPECT_TRUE(completes(&near->a, 1, IBV_WC_REM_ACCESS_ERR));
 	EXPECT_TRUE(completes(&far->a, 1, IBV_WC_REM_ACCESS_ERR));
-
-	/* The sender's own faults are still served, while its peer's is not. */
-	sender->buf = alloc_pages(SIZE);
-	sender->mr = ibv_reg_mr(a->pd, sender->buf, SIZE, ON_DEMAND);
-	ASSERT_NE(NULL, sender->mr);
-	pair_restart(near);
-	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
 	for_each(trap, traps)
-		EXPECT_TRUE(readable(trap->fd));
+		ASSERT_TRUE(WAIT_FOR(!readable(trap->fd)));
+
+	/* This QP has only lost a message, and is not reset. */
+	page_on_demand(&unreliable->b);
+	EXPECT_TRUE(transfers(&unreliable->a, IBV_WR_SEND, 0, 100));
+	for_each(pair, reliable) {
+		page_on_demand(&(*pair)->a);
+		page_on_demand(&(*pair)->b);
+		pair_restart(*pair);
+		EXPECT_TRUE(transfers(&(*pair)->a, WRITE, 0, SIZE));
+	}
 }
 
 TEST(a_datagram_sender_is_not_held_up)
@@ -90,29 +106,6 @@ TEST(packets_that_wait_when_their_qp_goes_are_counted)
 	EXPECT_TRUE(counts(b, ROX_COUNTER_RX_DROP_UNKNOWN_QP, 1));
 }
 
-TEST(another_user_is_served_however_many_faults_stall)
-{
-	struct port *port = port_open(DEVICE_A, host_a.addr);
-	struct trap trap = trap_set(port);
-	struct end *sender;
-
-	/* That is more than a workqueue runs at once by default. */
-	for (int i = 0; i < 1100; i++) {
-		struct ibv_mr *mr = ibv_reg_mr(port->pd, trap.mr->addr, SIZE, ON_DEMAND);
-		struct ibv_sge all = { (uintptr_t)trap.mr->addr, SIZE, mr ? mr->lkey : 0 };
-
-		ASSERT_EQ(0, ibv_advise_mr(port->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &all, 1));
-	}
-	ASSERT_TRUE(springs(&trap));
-
-	ASSERT_EQ(0, seteuid(65534));
-	sender = &pair_connect(port, port, OPTIONS())->a;
-	sender->buf = alloc_pages(SIZE);
-	sender->mr = ibv_reg_mr(port->pd, sender->buf, SIZE, ON_DEMAND);
-	ASSERT_NE(NULL, sender->mr);
-	EXPECT_TRUE(transfers(sender, WRITE, 0, SIZE));
-}
-
 /* Returns a loop device over a file whose every read fails. */
 static int unreadable_disk(void)
 {
@@ -142,8 +135,7 @@ TEST(a_page_that_cannot_be_read_fails_and_frees_its_worker)
 	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_LOC_PROT_ERR));
 
 	/* A half has one fault served at a time. */
-	pair->a.buf = alloc_pages(SIZE);
-	pair->a.mr = ibv_reg_mr(port->pd, pair->a.buf, SIZE, ON_DEMAND);
+	page_on_demand(&pair->a);
 	pair_restart(pair);
 	ASSERT_TRUE(transfers(&pair->a, WRITE, 0, SIZE));
 	EXPECT_EQ(EFAULT, ibv_advise_mr(port->pd, IBV_ADVISE_MR_ADVICE_PREFETCH,
@@ -208,12 +200,8 @@ TEST(everything_can_be_destroyed)
 	devices_remove();
 	EXPECT_FALSE(device_exists(DEVICE_A) || device_exists(DEVICE_B));
 
-	EXPECT_NE(0, syscall(SYS_delete_module, "rdma_rox", O_NONBLOCK));
-	EXPECT_EQ(EWOULDBLOCK, errno);
-	for_each(trap, traps) {
-		EXPECT_TRUE(readable(trap->fd));
-		close(trap->fd);
-	}
+	for_each(trap, traps)
+		ASSERT_TRUE(WAIT_FOR(!readable(trap->fd)));
 	EXPECT_TRUE(WAIT_FOR(!read_number("/sys/module/rdma_rox/refcnt")));
 }
 

@@ -277,7 +277,7 @@ impl<P: Payload> Sink for Queue<'_, &mut P> {
         if self.is_denied() {
             return Err(PlaceError::Destination);
         }
-        (self.keys().flush(reth, flush).then_some(())).ok_or(PlaceError::Destination)
+        self.keys().flush(reth, flush).map_err(refusal)
     }
 
     fn invalidate(&mut self, rkey: u32) -> Result<(), PlaceError> {

@@ -269,6 +269,48 @@ static void deregister_while_valid(struct kunit *test)
 	KUNIT_EXPECT_NULL(test, memchr_inv(owner->buf, 0, REGION_SIZE));
 }
 
+/* Maps @pages pages, which are the chunks of the buffer again and again, the last one first. */
+static void map_repeatedly(struct kunit *test, struct end *end, u32 pages)
+{
+	const u32 count = pages / (CHUNK / SZ_4K);
+	struct scatterlist *sg;
+	struct sg_table table;
+	int i, mapped;
+
+	KUNIT_ASSERT_EQ(test, 0, sg_alloc_table(&table, count, GFP_KERNEL));
+	for_each_sgtable_sg(&table, sg, i)
+		sg_set_buf(sg, end->buf + (CHUNKS - 1 - i % CHUNKS) * CHUNK, CHUNK);
+	ib_dma_map_sg(end->device, table.sgl, count, DMA_BIDIRECTIONAL);
+	mapped = ib_map_mr_sg(end->mr, table.sgl, count, NULL, SZ_4K);
+	sg_free_table(&table);
+	KUNIT_ASSERT_EQ(test, count, mapped);
+}
+
+/* SMC makes a region for each buffer, whatever the device advertises. rxe serves up to a GiB. */
+static void large_regions(struct kunit *test)
+{
+	static const u32 sizes[] = { SZ_4M, SZ_1G };
+	struct end *owner = &connect_regions(test)->b;
+
+	for (int i = 0; i < ARRAY_SIZE(sizes); i++) {
+		const u32 pages = sizes[i] / SZ_4K;
+		struct ib_mr *mr = ib_alloc_mr(owner->pd, IB_MR_TYPE_MEM_REG, pages);
+
+		KUNIT_ASSERT_NOT_ERR_OR_NULL(test, mr);
+		KUNIT_EXPECT_LE(test, pages, owner->device->attrs.max_fast_reg_page_list_len);
+		ib_dereg_mr(owner->mr);
+		owner->mr = mr;
+		map_repeatedly(test, owner, pages);
+		register_region(test, owner, OPEN);
+		KUNIT_EXPECT_EQ(test, IB_WC_SUCCESS,
+				move(test, IB_WR_RDMA_WRITE, mr->iova + sizes[i] - REGION_SIZE,
+				     mr->rkey, REGION_SIZE));
+		expect_chunks(test, CHUNKS, 0);
+		KUNIT_EXPECT_EQ(test, IB_WC_REM_ACCESS_ERR,
+				move(test, IB_WR_RDMA_WRITE, mr->iova + sizes[i], mr->rkey, 1));
+	}
+}
+
 static void limits(struct kunit *test)
 {
 	struct end *owner = &connect_regions(test)->b;
@@ -294,6 +336,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(peer_invalidates, each_path),
 	KUNIT_CASE_PARAM(bad_registrations, each_path),
 	KUNIT_CASE_PARAM(deregister_while_valid, each_path),
+	KUNIT_CASE_PARAM(large_regions, each_path),
 	KUNIT_CASE_PARAM(limits, each_path),
 	{}
 };
