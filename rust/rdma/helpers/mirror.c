@@ -10,6 +10,8 @@
 #include <linux/uaccess.h>
 #include <linux/xarray.h>
 
+#include "hugetlb.c"
+
 /* An entry is a value: a page frame's number, and then these bits. */
 #define MIRROR_WRITABLE BIT(0)
 #define MIRROR_PERSISTENT BIT(1)
@@ -97,6 +99,8 @@ static bool mirror_may_fault(struct vm_area_struct *vma, unsigned long frame)
 {
 	/* A fault just below a stack would be logged. */
 	if (!vma || !(vma->vm_flags & VM_READ))
+		return false;
+	if (!(frame & HMM_PFN_VALID) && fault_evades_hugetlb_limit(vma))
 		return false;
 	/* To a mere walk, a huge page that is in a device's memory is an error. */
 	return !(frame & HMM_PFN_ERROR) || vma_is_anonymous(vma);

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cgroup.h>
+#include <linux/hugetlb.h>
+#include <linux/hugetlb_cgroup.h>
+
+#if defined(CONFIG_CGROUP_HUGETLB) && defined(CONFIG_MEMCG)
+static bool counter_has_limit(const struct page_counter *counter)
+{
+	/* No limit is PAGE_COUNTER_MAX, rounded down to whole huge pages. */
+	for (; counter->parent; counter = counter->parent)
+		if (READ_ONCE(counter->max) < PAGE_COUNTER_MAX / 2)
+			return true;
+	return false;
+}
+
+static bool mm_has_hugetlb_limit(struct mm_struct *mm)
+{
+	struct hugetlb_cgroup *cgroup;
+	struct task_struct *owner;
+
+	guard(rcu)();
+	owner = rcu_dereference(mm->owner);
+	if (!owner)
+		return true;
+	cgroup = container_of(task_css(owner, hugetlb_cgrp_id),
+			      struct hugetlb_cgroup, css);
+	for (int i = 0; i < HUGE_MAX_HSTATE; i++)
+		if (counter_has_limit(&cgroup->hugepage[i]) ||
+		    counter_has_limit(&cgroup->rsvd_hugepage[i]))
+			return true;
+	return false;
+}
+#else
+static bool mm_has_hugetlb_limit(struct mm_struct *mm)
+{
+	return false;
+}
+#endif
+
+/*
+ * A huge page is charged to the task that faults it in, so a kernel thread could
+ * take a process past its limit. A page that the process has reserved is lost to
+ * others already.
+ */
+static bool fault_evades_hugetlb_limit(struct vm_area_struct *vma)
+{
+	return is_vm_hugetlb_page(vma) && (vma->vm_flags & VM_NORESERVE) &&
+	       (current->flags & PF_KTHREAD) && mm_has_hugetlb_limit(vma->vm_mm);
+}
