@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mixed RC traffic over a link that loses, duplicates and reorders single packets. */
+#include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 
 #include "lib/harness.h"
 #include "lib/operations.h"
@@ -9,17 +15,31 @@
 #define LONGEST (8 * MTU)
 #define DEPTH 16
 
-/* SENDs and WRITEs come first. rxe can complete the others with the wrong data. */
-static const enum ibv_wr_opcode mix[] = {
-	IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
-	IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD,
-	IBV_WR_ATOMIC_WRITE, IBV_WR_FLUSH,
-};
+#define OP(name) (1 << IBV_WR_##name)
+#define ACKED (OP(SEND) | OP(SEND_WITH_IMM) | OP(RDMA_WRITE) | OP(RDMA_WRITE_WITH_IMM))
+#define READ OP(RDMA_READ)
+#define FETCHES (OP(ATOMIC_CMP_AND_SWP) | OP(ATOMIC_FETCH_AND_ADD))
+#define ANY (ACKED | READ | FETCHES | OP(ATOMIC_WRITE) | OP(FLUSH))
+
+/*
+ * These are left out with rxe, since each fails between two rxe devices too:
+ *
+ * - An ACK that arrives late, inside a READ's response, makes rxe's requester
+ *   complete the READ with part of its data. So where packets change places,
+ *   it gets either no READ of several packets, or nothing that draws an ACK.
+ * - rxe's requester repeats an atomic WRITE with an address of zero. So those
+ *   go only where no request is lost.
+ * - rxe's responder fails a duplicate READ if that or the latest request is
+ *   empty. mixes() makes no empty request.
+ *
+ * And only rxe agrees with the ICRC that rxe gives a FLUSH.
+ */
 
 FIXTURE(lossy) {
 	struct port *a, *b;
 	struct end *sender;
-	size_t choices;
+	/* The operations that the two devices can exchange. */
+	unsigned int shared;
 };
 
 FIXTURE_VARIANT(lossy) {
@@ -31,10 +51,19 @@ FIXTURE_VARIANT_ADD(lossy, rox_to_rox) { "rox" };
 FIXTURE_VARIANT_ADD(lossy, rox_to_rxe) { "rxe" };
 FIXTURE_VARIANT_ADD(lossy, rxe_to_rox) { "rxe", true };
 
+/* Returns the sending end of a new connection. */
+static struct end *new_sender(FIXTURE_DATA(lossy) * self, bool b_sends, int timeout)
+{
+	struct pair *pair = pair_connect(self->a, self->b,
+					 OPTIONS(.timeout = timeout, .depth = DEPTH,
+						 .size = DEPTH * LONGEST, .every_operation = true));
+
+	return b_sends ? &pair->b : &pair->a;
+}
+
 FIXTURE_SETUP(lossy)
 {
 	bool with_rxe = !strcmp(variant->driver_b, "rxe");
-	struct pair *pair;
 
 	hosts_create(&host_a, &host_b, 1500);
 	/* netem would take a batch for one packet. */
@@ -46,11 +75,8 @@ FIXTURE_SETUP(lossy)
 		device_create(DEVICE_B, host_b.netdev, "gso=0");
 	self->a = port_open(DEVICE_A, host_a.addr);
 	self->b = port_open(DEVICE_B, host_b.addr);
-	pair = pair_connect(self->a, self->b,
-			    OPTIONS(.timeout = 15, .retry_cnt = 7, .depth = DEPTH,
-				    .size = DEPTH * LONGEST, .every_operation = !with_rxe));
-	self->sender = variant->b_sends ? &pair->b : &pair->a;
-	self->choices = with_rxe ? ARRAY_SIZE(opcodes) : ARRAY_SIZE(mix);
+	self->sender = new_sender(self, variant->b_sends, 15);
+	self->shared = with_rxe ? ANY & ~OP(FLUSH) : ANY;
 	/* This also resolves both neighbours while the link is sound. */
 	ASSERT_TRUE(transfers(self->sender, IBV_WR_SEND, 0, 1));
 }
@@ -61,31 +87,105 @@ FIXTURE_TEARDOWN_PARENT(lossy)
 }
 
 /* netem reorders by sending a packet ahead of those that it delays. */
-static void spoil_link(int percent)
+static void spoil_egress(const struct host *host, int percent, bool reorders)
+{
+	ns_enter(host->ns);
+	run_tc("qdisc add dev %s root netem delay 1ms loss %d%% duplicate %d%% reorder %d%%",
+	       host->netdev, percent, percent, reorders ? percent : 0);
+}
+
+static void spoil_link(int percent, bool reorders)
+{
+	spoil_egress(&host_a, percent, reorders);
+	spoil_egress(&host_b, percent, reorders);
+}
+
+static void set_offload(const struct host *host, __u32 command, bool on)
+{
+	struct ethtool_value value = { command, on };
+	struct ifreq request = { .ifr_data = (void *)&value };
+
+	strcpy(request.ifr_name, host->netdev);
+	REQUIRE(!ioctl(host_socket(host, SOCK_DGRAM, 0), SIOCETHTOOL, &request));
+}
+
+/*
+ * Across veth, packets that leave from different CPUs can change places. With
+ * GRO on and TSO off, veth passes them through one ring instead.
+ */
+static void keep_order(void)
 {
 	const struct host *hosts[] = { &host_a, &host_b };
-	const char *troubles = format("loss %1$d%% duplicate %1$d%% reorder %1$d%%", percent);
 
 	for_each(host, hosts) {
-		ns_enter((*host)->ns);
-		run_tc("qdisc add dev %s root netem delay 1ms %s", (*host)->netdev, troubles);
+		set_offload(*host, ETHTOOL_STSO, false);
+		set_offload(*host, ETHTOOL_SGRO, true);
 	}
 }
 
 static __u64 repairs(struct port *port)
 {
 	return counted(port, ROX_COUNTER_TX_RETRANSMITTED_PKTS) +
-	       counted(port, ROX_COUNTER_OUT_OF_SEQUENCE);
+	       counted(port, ROX_COUNTER_OUT_OF_SEQUENCE) +
+	       counted(port, ROX_COUNTER_DUPLICATE_REQUEST);
+}
+
+/* Is like mixes(), for a set of operations. */
+static unsigned int mixes_of(struct end *sender, unsigned int ops, unsigned int count,
+			     __u32 longest, unsigned int seed)
+{
+	enum ibv_wr_opcode choices[32];
+	size_t choice_count = 0;
+
+	for (int opcode = 0; ops >> opcode; opcode++)
+		if (ops >> opcode & 1)
+			choices[choice_count++] = opcode;
+	return mixes(sender, choices, choice_count, count, longest, seed);
+}
+
+static bool all_arrive(struct end *sender, unsigned int ops, unsigned int count, __u32 longest)
+{
+	static unsigned int seed = 5;
+
+	return mixes_of(sender, ops, count, longest, seed++) == count && cq_is_empty(sender) &&
+	       cq_is_empty(sender->peer);
 }
 
 TEST_F_TIMEOUT(lossy, everything_arrives_at_5_percent, SOAK_TIMEOUT)
 {
 	const unsigned int count = rounds(60, 5000);
 
-	spoil_link(5);
-	EXPECT_EQ(count, mixes(self->sender, mix, self->choices, count, LONGEST, 5));
-	EXPECT_TRUE(cq_is_empty(self->sender) && cq_is_empty(self->sender->peer));
+	spoil_link(5, true);
+	if (variant->b_sends) {
+		EXPECT_TRUE(all_arrive(new_sender(self, true, 15), READ | FETCHES, count / 2,
+				       LONGEST));
+		EXPECT_TRUE(all_arrive(self->sender, ACKED | FETCHES, count / 2, LONGEST));
+		EXPECT_TRUE(all_arrive(self->sender, ACKED | READ | FETCHES, count, MTU));
+	} else {
+		EXPECT_TRUE(all_arrive(self->sender, self->shared, count, LONGEST));
+	}
 	EXPECT_GT(repairs(self->a), 0);
+}
+
+TEST_F_TIMEOUT(lossy, long_reads_mix_with_the_rest_where_order_is_kept, SOAK_TIMEOUT)
+{
+	keep_order();
+	spoil_link(5, false);
+	/* A time-out that comes too early would also make an ACK late. */
+	EXPECT_TRUE(all_arrive(new_sender(self, variant->b_sends, 16), ACKED | READ | FETCHES,
+			       rounds(60, 5000), LONGEST));
+	EXPECT_GT(repairs(self->a), 0);
+}
+
+TEST_F_TIMEOUT(lossy, atomic_writes_outlast_harm_to_the_answers, SOAK_TIMEOUT)
+{
+	const unsigned int ops = OP(ATOMIC_WRITE) | OP(RDMA_WRITE) | READ;
+
+	keep_order();
+	spoil_egress(variant->b_sends ? &host_a : &host_b, 10, true);
+	/* rxe's requester loses one of its max_rd_atomic with each response that it misses. */
+	for (int round = 0; round < rounds(2, 100); round++)
+		ASSERT_TRUE(all_arrive(new_sender(self, variant->b_sends, 15), ops, 24, MTU));
 }
 
 TEST_F_TIMEOUT(lossy, only_retries_run_out_at_20_percent, SOAK_TIMEOUT)
@@ -93,8 +193,11 @@ TEST_F_TIMEOUT(lossy, only_retries_run_out_at_20_percent, SOAK_TIMEOUT)
 	const unsigned int count = rounds(12, 500);
 	unsigned int done;
 
-	spoil_link(20);
-	done = mixes(self->sender, mix, self->choices, count, LONGEST, 20);
+	spoil_link(20, true);
+	if (variant->b_sends)
+		done = mixes_of(self->sender, ACKED | READ | FETCHES, count, MTU, 20);
+	else
+		done = mixes_of(self->sender, self->shared, count, LONGEST, 20);
 	TH_LOG("%u of %u completed", done, count);
 	if (done < count) {
 		EXPECT_EQ(done, self->sender->wc.wr_id);

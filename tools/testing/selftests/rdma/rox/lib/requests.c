@@ -387,7 +387,8 @@ unsigned int mixes(struct end *from, const enum ibv_wr_opcode *choices, size_t c
 			it = &flying[sent % window];
 			it->op.type = from->qp->qp_type;
 			it->op.opcode = choices[rand_r(&seed) % choice_count];
-			it->len = op_length(&it->op, rand_r(&seed) % (longest + 1));
+			/* rxe fails a duplicate READ if that or the latest request is empty. */
+			it->len = op_length(&it->op, 1 + rand_r(&seed) % longest);
 			if (!start(from, it->op.opcode, sent, sent % window * slot, it->len))
 				return done;
 		}
