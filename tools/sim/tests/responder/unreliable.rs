@@ -91,7 +91,10 @@ fn a_message_that_is_too_long_uses_no_receive_but_an_srqs() {
             let lengths = qp.lengths_after(service, &[send(0, length), send(4, 5)]);
             assert_eq!(lengths.last(), Some(&(header + 5)));
             assert_eq!(qp.count(Event::InvalidDropped), 1);
-            assert_eq!(qp.statuses(), [LocalLength, Success][!shared as usize..]);
+            assert_eq!(
+                qp.statuses(),
+                [LocalLength, Success][usize::from(!shared)..]
+            );
         }
     }
 }
