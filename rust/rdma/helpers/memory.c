@@ -14,16 +14,13 @@
 #include "mirror.c"
 #endif
 
-/*
- * In C, so that Rust assumes nothing about memory that others may change. Like
- * DMA, this may race with any other access to it.
- */
+/* In C, so that Rust assumes nothing about memory that others may change. */
 void rdma_helper_copy_bytes(u8 *dst, const u8 *src, size_t len)
 {
-	if (dst + len <= src || src + len <= dst)
-		data_race(memcpy(dst, src, len));
-	else
-		data_race(memmove(dst, src, len));
+	bool apart = dst + len <= src || src + len <= dst;
+
+	/* Like DMA, this may race with any other access to the memory. */
+	data_race(apart ? memcpy(dst, src, len) : memmove(dst, src, len));
 }
 
 void *rdma_helper_vzalloc_account(size_t size)

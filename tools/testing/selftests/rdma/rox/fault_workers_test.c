@@ -252,8 +252,10 @@ static void *serve_silent_file(void *arg)
 			continue;
 		case FUSE_INTERRUPT:
 			continue;
+		case FUSE_FLUSH:
+			break;
 		default:
-			out.header.error = -ENOSYS;
+			out.header.error = -EOPNOTSUPP;
 		}
 		REQUIRE(write(file->device, &out, out.header.len) == out.header.len);
 	}

@@ -197,6 +197,7 @@ static bool is_empty(struct pair *pair, struct ibv_mr *mr)
 
 TEST_F(pair, a_region_of_no_length_can_have_any_address)
 {
+	const enum ibv_advise_mr_advice advice = IBV_ADVISE_MR_ADVICE_PREFETCH;
 	void *const addresses[] = { NULL, self->b->buf, self->b->buf + 1, (void *)-1 };
 
 	pair_restart(self->pair);
@@ -208,8 +209,7 @@ TEST_F(pair, a_region_of_no_length_can_have_any_address)
 
 			ASSERT_NE(NULL, mr);
 			EXPECT_TRUE(is_empty(self->pair, mr));
-			EXPECT_EQ(*flag ? 0 : EINVAL,
-				  ibv_advise_mr(mr->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &none, 1));
+			EXPECT_EQ(*flag ? 0 : EINVAL, ibv_advise_mr(mr->pd, advice, 0, &none, 1));
 			EXPECT_EQ(0, ibv_dereg_mr(mr));
 		}
 	}
