@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Posting is refused before a CQ that is large enough for its work queues overruns. */
+#include <pthread.h>
+
 #include "lib/operations.h"
 #include "lib/pair_fixture.h"
 #include "lib/ring.h"
@@ -154,6 +156,50 @@ TEST_F(pair, each_qp_of_a_cq_has_its_depth)
 	for_each(end, ends)
 		ASSERT_EQ(DEPTH, flood(*end, IBV_SEND_SIGNALED));
 	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+#define RACED (rounds(500, 50000))
+
+static void *post_all(void *end)
+{
+	for (unsigned int id = 0; id < RACED; id++)
+		if (!WAIT_FOR(!post(end, IBV_WR_RDMA_WRITE, id, 0, 8)))
+			return NULL;
+	return end;
+}
+
+TEST_F_TIMEOUT(pair, threads_borrow_and_repay_at_once, SOAK_TIMEOUT)
+{
+	struct end *ends[3] = { &SMALL(.cqe = 8 * DEPTH)->a };
+	unsigned int next[ARRAY_SIZE(ends)] = {};
+	pthread_t threads[ARRAY_SIZE(ends)];
+	struct ibv_wc wc;
+	void *result;
+
+	for (int i = 1; i < ARRAY_SIZE(ends); i++)
+		ends[i] = sibling(ends[0]);
+	for (int i = 0; i < ARRAY_SIZE(ends); i++)
+		ASSERT_EQ(0, pthread_create(&threads[i], NULL, post_all, ends[i]));
+
+	for (unsigned int polled = 0; polled < ARRAY_SIZE(ends) * RACED; polled++) {
+		int i = 0;
+
+		/* Let the posters use up the room. */
+		if (polled % (16 * DEPTH) == 0)
+			usleep(20000);
+		ASSERT_TRUE(WAIT_FOR(ibv_poll_cq(ends[0]->cq, 1, &wc) == 1));
+		while (i < ARRAY_SIZE(ends) - 1 && ends[i]->qp->qp_num != wc.qp_num)
+			i++;
+		ASSERT_EQ(IBV_WC_SUCCESS, wc.status);
+		ASSERT_EQ(next[i]++, wc.wr_id);
+	}
+	for_each(thread, threads) {
+		ASSERT_EQ(0, pthread_join(*thread, &result));
+		ASSERT_NE(NULL, result);
+	}
+
+	/* All that was lent has come back: the CQ's size, less the five other queues. */
+	EXPECT_EQ(3 * DEPTH, flood(ends[0], IBV_SEND_SIGNALED));
 }
 
 TEST_F(pair, new_qp_waits_for_room_that_was_lent)
