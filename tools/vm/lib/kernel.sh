@@ -55,8 +55,12 @@ select_kernel() {
 	FLAVOUR=$1
 	LINUX=$(project_dir linux)
 	KERNEL=$LINUX/$FLAVOUR
-	KERNEL_PATCHES=("$TOP"/tools/patches/linux/*.patch)
-	[[ $FLAVOUR != stock ]] || KERNEL_PATCHES=()
+	case $FLAVOUR in
+	stock) KERNEL_PATCHES=() ;;
+	# Without the fixes to the core, KASAN sees whether rox exposes their faults.
+	debug) KERNEL_PATCHES=("$TOP"/tools/patches/linux/000[12]-*.patch) ;;
+	*) KERNEL_PATCHES=("$TOP"/tools/patches/linux/*.patch) ;;
+	esac
 	KERNEL_ENV=(--setenv KDIR /rox/linux/build --setenv KSRC /rox/linux/src)
 	# Rust with KASAN needs clang, and only clang shows memcpy() to KCSAN.
 	if kernel_is debug || kernel_is kcsan || kernel_is clang || kernel_is arm64; then
