@@ -4,6 +4,7 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+mod default_gid;
 mod identity;
 mod verbs;
 
@@ -13,13 +14,24 @@ pub use verbs::{
     Driver, //
 };
 
-use self::identity::Identity;
+use self::{
+    default_gid::Restorer,
+    identity::Identity, //
+};
 use crate::{
     bindings,
+    deferred::{
+        Queue,
+        Work, //
+    },
     mr::FastKeys,
     net::NetDevice,
     ptp,
     quota::Quota, //
+};
+use core::{
+    ops::RangeInclusive,
+    ptr::NonNull, //
 };
 use kernel::{
     error::{
@@ -29,7 +41,8 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        Arc, //
+        Arc,
+        SetOnce, //
     },
     types::{
         Opaque,
@@ -43,6 +56,7 @@ struct Raw<T: Driver> {
     data: T,
     clock: ptp::Registration<T::Clock>,
     identity: Identity,
+    restorer: Pin<KBox<Work<Restorer>>>,
     fast_keys: Arc<FastKeys>,
     /// For processes, and for the kernel, whose connection manager they must not starve.
     quotas: [Quotas; 2],
@@ -148,6 +162,7 @@ impl Device {
         name: &CStr,
         netdevs: &[ARef<NetDevice>],
         guids: &Arc<Guids>,
+        queue: &Arc<Queue>,
         data: T,
     ) -> Result<Self> {
         let first = netdevs.first().ok_or(EINVAL)?;
@@ -170,6 +185,8 @@ impl Device {
         let identity = Identity::new(guids, T::DESCRIPTION, first)?;
         // SAFETY: It is dropped before the identity, both on failure here and in `dealloc`.
         let clock = unsafe { identity.add_clock(data.clock()) }?;
+        let restorer = Work::on(queue.clone(), Restorer(SetOnce::new()));
+        let restorer = KBox::pin_init(restorer, GFP_KERNEL)?;
         let fast_keys = FastKeys::new()?;
         let limits = data.attributes();
         let quotas = [Quotas::new(&limits)?, Quotas::new(&limits)?];
@@ -179,24 +196,27 @@ impl Device {
         if raw.is_null() {
             return Err(ENOMEM);
         }
+        // SAFETY: The device has been initialised.
+        unsafe { kernel::bindings::get_device(base(raw)) };
+        // INVARIANT: The reference was just taken, and the operations are set below.
+        let this = Self(raw);
+        restorer.handler().0.populate(this.clone());
         // SAFETY: The zeroed allocation is ours alone, and large enough for the data. The identity
         // goes with that, after the device is removed.
         unsafe {
             identity.assign(raw);
             (&raw mut (*raw.cast::<Raw<T>>()).clock).write(clock);
             (&raw mut (*raw.cast::<Raw<T>>()).identity).write(identity);
+            (&raw mut (*raw.cast::<Raw<T>>()).restorer).write(restorer);
             (&raw mut (*raw.cast::<Raw<T>>()).fast_keys).write(fast_keys);
             (&raw mut (*raw.cast::<Raw<T>>()).quotas).write(quotas);
             (&raw mut (*raw.cast::<Raw<T>>()).data).write(data);
             bindings::ib_set_device_ops(raw, &*ops);
             bindings::comp_cntr_allow_udata(raw);
             describe::<T>(raw, ports);
-            kernel::bindings::get_device(base(raw));
         }
-        // INVARIANT: The reference was just taken.
-        let this = Self(raw);
-        // SAFETY: Until registration succeeds, the device is ours to free. This drops the data.
-        let unregistered = ScopeGuard::new(|| unsafe { bindings::ib_dealloc_device(raw) });
+        // SAFETY: Until registration succeeds the device is ours to free. `this` keeps its memory.
+        let unregistered = ScopeGuard::new(|| unsafe { discard::<T>(raw) });
 
         for (port, netdev) in (1..).zip(netdevs) {
             // SAFETY: Both devices are valid, and the core takes its own reference to the netdev.
@@ -214,13 +234,20 @@ impl Device {
 
     /// Returns whether the device has not been removed yet.
     pub fn is_registered(&self) -> bool {
+        self.hold().is_some()
+    }
+
+    /// Keeps the device registered, unless it is being removed or is changing namespace.
+    pub(crate) fn hold(&self) -> Option<Registered> {
+        // INVARIANT: The reference is taken if this is true.
         // SAFETY: The memory is valid by the type invariant.
-        let registered = unsafe { bindings::ib_device_try_get(self.0) };
-        if registered {
-            // SAFETY: Gives up the reference taken above.
-            unsafe { bindings::ib_device_put(self.0) };
-        }
-        registered
+        unsafe { bindings::ib_device_try_get(self.0) }.then(|| Registered(self.0))
+    }
+
+    /// Returns whether its removal has at least begun.
+    pub(crate) fn is_being_removed(&self) -> bool {
+        // SAFETY: The memory is valid by the type invariant. Only removal takes a netdev away.
+        unsafe { netdev(self.0, 1) }.is_none()
     }
 
     /// Returns the number by which netlink knows the device.
@@ -247,10 +274,98 @@ impl Device {
     }
 }
 
+impl Clone for Device {
+    fn clone(&self) -> Self {
+        // SAFETY: The memory is valid by the type invariant.
+        unsafe { kernel::bindings::get_device(base(self.0)) };
+        // INVARIANT: The reference was just taken.
+        Self(self.0)
+    }
+}
+
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: Gives up the reference of the type invariant.
         unsafe { kernel::bindings::put_device(base(self.0)) };
+    }
+}
+
+/// Returns the netdev of a port.
+///
+/// # Safety
+///
+/// `device` must not have been freed.
+unsafe fn netdev(device: *mut bindings::ib_device, port: u32) -> Option<ARef<NetDevice>> {
+    // SAFETY: The ports' data is freed with the device, and the core checks the number.
+    let netdev = NonNull::new(unsafe { bindings::ib_device_get_netdev(device, port) })?;
+    // SAFETY: The core took a reference for us.
+    Some(unsafe { ARef::from_raw(netdev.cast()) })
+}
+
+/// A device whose removal waits for this.
+///
+/// # Invariants
+///
+/// The pointer holds a reference from `ib_device_try_get`.
+pub(crate) struct Registered(*mut bindings::ib_device);
+
+impl Registered {
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_device {
+        self.0
+    }
+
+    /// Returns the numbers of its ports.
+    pub(crate) fn ports(&self) -> RangeInclusive<u32> {
+        // SAFETY: The device is valid by the type invariant, and this is set before registration.
+        1..=unsafe { (*self.0).phys_port_cnt }
+    }
+
+    pub(crate) fn netdev(&self, port: u32) -> Option<ARef<NetDevice>> {
+        // SAFETY: The device is valid by the type invariant.
+        unsafe { netdev(self.0, port) }
+    }
+
+    /// Returns the number of its port that is on `netdev`.
+    pub(crate) fn port_on(&self, netdev: &NetDevice) -> Option<u32> {
+        let mut port = 0;
+        // SAFETY: The device is valid by the type invariant, and so is the netdev.
+        (unsafe { bindings::ib_query_netdev_port(self.0, netdev.as_raw(), &mut port) } == 0)
+            .then_some(port)
+    }
+
+    /// Has the core add the GIDs that a port lacks. Takes the RTNL.
+    pub(crate) fn add_missing_gids(&self, port: u32) {
+        if self.ports().contains(&port) {
+            // SAFETY: The device is registered by the type invariant, and has that port.
+            unsafe { bindings::rdma_roce_rescan_port(self.0, port) };
+        }
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // SAFETY: Gives up the reference of the type invariant.
+        unsafe { bindings::ib_device_put(self.0) };
+    }
+}
+
+/// Frees a device whose registration has failed.
+///
+/// A kernel without "RDMA/core: Stop GID updates when the cache cannot be set up" goes on adding
+/// GIDs until `ib_dealloc_device` has unlisted the device, which it does after `dealloc_driver`.
+/// So the data must outlive that call, and the GIDs that came meanwhile must be deleted.
+///
+/// # Safety
+///
+/// `device` must be an unregistered device of `T`, whose memory the caller holds a reference to.
+unsafe fn discard<T: Driver>(device: *mut bindings::ib_device) {
+    // SAFETY: By the safety requirements nobody else frees the device. Once it is unlisted, only
+    // `delete_gids` makes callbacks.
+    unsafe {
+        (*device).ops.dealloc_driver = None;
+        bindings::ib_dealloc_device(device);
+        bindings::delete_gids(device);
+        dealloc::<T>(device);
     }
 }
 
@@ -313,6 +428,7 @@ unsafe extern "C" fn modify(
 unsafe extern "C" fn dealloc<T: Driver>(device: *mut bindings::ib_device) {
     // SAFETY: The core calls this once, after every other callback.
     unsafe {
+        (&raw mut (*device.cast::<Raw<T>>()).restorer).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).data).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).clock).drop_in_place();
         (&raw mut (*device.cast::<Raw<T>>()).identity).drop_in_place();

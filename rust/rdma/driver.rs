@@ -2,22 +2,37 @@
 
 //! All devices of one driver.
 
+mod devices;
+mod follower;
+
+use self::{
+    devices::Devices,
+    follower::{
+        Follower,
+        Rescan, //
+    },
+};
 use crate::{
     bindings,
+    deferred::{
+        Queue,
+        Work, //
+    },
     device::{
-        self,
         Device,
         Driver,
         Guids, //
     },
     net::{
         self,
+        AddressNotifier,
+        AddressWatcher,
+        EgressHooks,
         NetDevice,
+        Notifier,
         Watcher, //
     },
-    port::LinkState, //
 };
-use core::marker::PhantomData;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -28,74 +43,45 @@ use kernel::{
     },
 };
 
-/// A registered device of `T` that has a netdev. Its removal waits for this.
-struct Attached(*mut bindings::ib_device);
-
-impl Attached {
-    fn find<T: Driver>(netdev: &NetDevice) -> Option<Self> {
-        // SAFETY: The netdev is valid.
-        let device = unsafe { bindings::ib_device_get_by_netdev(netdev.as_raw(), T::ID) };
-        (!device.is_null()).then(|| Self(device))
-    }
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        // SAFETY: Gives up the reference that `find` took.
-        unsafe { bindings::ib_device_put(self.0) };
-    }
-}
-
-/// Makes the devices of `T` follow their netdevs.
-struct Follower<T>(PhantomData<T>);
-
-impl<T: Driver> Watcher for Follower<T> {
-    fn unregistering(&self, netdev: &NetDevice) {
-        if let Some(device) = Attached::find::<T>(netdev) {
-            // SAFETY: The device is registered. Removal takes the RTNL, so it has to be queued.
-            unsafe { bindings::ib_unregister_device_queued(device.0) };
-        }
-    }
-
-    fn changed(&self, netdev: &NetDevice) {
-        let Some(device) = Attached::find::<T>(netdev) else {
-            return;
-        };
-        let mut port = 0;
-        // SAFETY: The netdev is valid, and `device` is a registered device of `T`.
-        unsafe {
-            if bindings::ib_query_netdev_port(device.0, netdev.as_raw(), &mut port) == 0 {
-                device::data::<T>(device.0).link_changed(port, LinkState::of(netdev));
-            }
-            // The core leaves out bonds, and all but one of the devices on a netdev. This reports
-            // only a change, so the others do not get their event twice.
-            bindings::ib_dispatch_port_state_event(device.0, netdev.as_raw());
-        }
-    }
-}
-
-/// Lets a driver add devices, and removes each when one of its netdevs goes or changes namespace.
+/// Lets a driver add devices, and removes each when one of its netdevs is deleted.
 ///
 /// Dropping this removes all that are left.
 #[pin_data(PinnedDrop)]
 pub struct Registration<T: Driver> {
     #[pin]
-    notifier: net::Notifier<Follower<T>>,
+    netdev_events: Notifier<Follower<T>>,
+    #[pin]
+    ipv4_events: AddressNotifier<Work<Rescan<T>>>,
+    #[pin]
+    ipv6_events: AddressNotifier<Work<Rescan<T>>>,
+    #[pin]
+    egress: Notifier<EgressHooks>,
     /// Keeps two new devices from taking the same netdev.
     #[pin]
     adding: Mutex<()>,
+    rescan: Arc<Work<Rescan<T>>>,
+    devices: Arc<Devices<T>>,
     guids: Arc<Guids>,
+    queue: Arc<Queue>,
 }
 
 impl<T: Driver> Registration<T> {
     /// Makes one. A module must drop it before it exits.
-    pub fn new() -> impl PinInit<Self, Error> {
-        // Dropping this removes every device with the id, which no hardware driver would survive.
+    ///
+    /// The work that it puts on `work_queue` takes the RTNL.
+    pub fn new(work_queue: Arc<Queue>) -> impl PinInit<Self, Error> {
+        // Drivers in C do take a device with their id for their own.
         const_assert!(T::ID > bindings::RDMA_DRIVER_IONIC);
         try_pin_init!(Self {
-            notifier <- net::Notifier::register(Follower(PhantomData)),
-            adding <- new_mutex!(()),
+            queue: work_queue,
             guids: Guids::new()?,
+            devices: Devices::new()?,
+            rescan: Arc::pin_init(Work::on(queue.clone(), Rescan(devices.clone())), GFP_KERNEL)?,
+            adding <- new_mutex!(()),
+            egress <- EgressHooks::register(),
+            ipv6_events <- AddressNotifier::register(rescan.clone(), true),
+            ipv4_events <- AddressNotifier::register(rescan.clone(), false),
+            netdev_events <- Notifier::register(Follower(devices.clone())),
         })
     }
 
@@ -110,19 +96,24 @@ impl<T: Driver> Registration<T> {
         data: impl FnOnce() -> Result<T>,
     ) -> Result<Device> {
         let _adding = self.adding.lock();
-        if netdevs.iter().any(|it| Attached::find::<T>(it).is_some()) {
+        // A device cannot take itself off the list, which is what unloading waits by.
+        self.devices.remove_if(Device::is_being_removed);
+        if netdevs.iter().any(|it| self.devices.find(it).is_some()) {
             return Err(EEXIST);
         }
-        // SAFETY: Dropping `self` removes the device.
-        let device = unsafe { Device::register(name, netdevs, &self.guids, data()?) }?;
+        // SAFETY: It is removed if it cannot be listed, and else when `self` is dropped.
+        let device = unsafe { Device::register(name, netdevs, &self.guids, &self.queue, data()?) }?;
+        // SAFETY: It was just registered for `T`.
+        unsafe { self.devices.insert(&device) }?;
 
-        // The notifier could not find the device until now.
+        // The notifiers could not find the device until now.
         net::with_rtnl(|| {
-            let follower = Follower::<T>(PhantomData);
+            let follower = Follower(self.devices.clone());
             for netdev in netdevs {
-                // SAFETY: The netdev is valid, and we hold the RTNL.
-                if unsafe { bindings::netdev_is_registered(netdev.as_raw()) } {
+                if netdev.is_registered() {
+                    follower.placed(netdev);
                     follower.changed(netdev);
+                    self.rescan.address_changed(netdev);
                 } else {
                     follower.unregistering(netdev);
                 }
@@ -135,7 +126,6 @@ impl<T: Driver> Registration<T> {
 #[pinned_drop]
 impl<T: Driver> PinnedDrop for Registration<T> {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: Nothing is adding a device any more. This also waits for queued removals.
-        unsafe { bindings::ib_unregister_driver(T::ID) };
+        self.devices.remove_if(|_| true);
     }
 }

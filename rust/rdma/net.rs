@@ -4,14 +4,22 @@
 //!
 //! An address is an [`Ipv6Addr`]. One of IPv4 is mapped into that space.
 
+mod addresses;
 mod backlog;
 mod datagrams;
+mod egress;
 mod flow;
 mod interface;
 mod listener;
+mod multicast;
 
+pub(crate) use addresses::{
+    AddressNotifier,
+    AddressWatcher, //
+};
 pub use backlog::Backlog;
 pub use datagrams::Datagrams;
+pub(crate) use egress::Hooks as EgressHooks;
 pub use flow::{
     Batch,
     Flow,
@@ -21,13 +29,16 @@ pub use flow::{
 pub use interface::{
     Charge,
     Interface,
-    InterfaceIndex,
-    Subscription, //
+    InterfaceIndex, //
 };
 pub use listener::{
     Listener,
     Receiver,
     Service, //
+};
+pub use multicast::{
+    Multicast,
+    Subscription, //
 };
 
 use crate::bindings;
@@ -53,12 +64,13 @@ pub(crate) fn in6_addr(address: Ipv6Addr) -> bindings::in6_addr {
 }
 
 /// Runs `f` under the RTNL, so that no netdev changes meanwhile.
-pub(crate) fn with_rtnl(f: impl FnOnce()) {
+pub(crate) fn with_rtnl<R>(f: impl FnOnce() -> R) -> R {
     // SAFETY: Has no preconditions.
     unsafe { bindings::rtnl_lock() };
-    f();
+    let result = f();
     // SAFETY: This task took the lock above.
     unsafe { bindings::rtnl_unlock() };
+    result
 }
 
 /// Names a network namespace. No other will ever have the same.
@@ -152,6 +164,42 @@ impl NetDevice {
         unsafe { bindings::netdevs_share_bond(self.as_raw(), other.as_raw()) }
     }
 
+    /// Returns whether it has not been deleted, which only the RTNL keeps true.
+    pub(crate) fn is_registered(&self) -> bool {
+        // SAFETY: The netdev is valid.
+        unsafe { bindings::netdev_is_registered(self.as_raw()) }
+    }
+
+    /// Returns its index in the namespace that it is in at the moment.
+    fn index(&self) -> InterfaceIndex {
+        // SAFETY: The netdev is valid.
+        InterfaceIndex(unsafe { bindings::netdev_index(self.as_raw()) })
+    }
+
+    /// Returns the VRF that it is in at the moment, or is.
+    fn vrf(&self) -> Option<InterfaceIndex> {
+        // SAFETY: The netdev is valid.
+        let index = unsafe { bindings::netdev_vrf_index(self.as_raw()) };
+        (index != 0).then_some(InterfaceIndex(index))
+    }
+
+    /// Calls `each` for the interfaces directly beneath it.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold the RTNL.
+    unsafe fn for_each_lower(&self, mut each: impl FnMut(&Self)) {
+        let mut cursor = core::ptr::null_mut();
+        // SAFETY: The RTNL keeps the list, which the cursor points into, and the netdevs on it.
+        unsafe {
+            while let Some(lower) =
+                NonNull::new(bindings::netdev_next_lower(self.as_raw(), &mut cursor))
+            {
+                each(Self::from_raw(lower.as_ptr()));
+            }
+        }
+    }
+
     /// Returns the namespace that it is in at the moment.
     pub fn namespace_id(&self) -> NamespaceId {
         // SAFETY: The netdev is valid.
@@ -172,6 +220,10 @@ pub(crate) trait Watcher: Send + Sync {
     /// Is called under the RTNL when `netdev` is deleted or leaves its namespace, perhaps more than
     /// once, and for every netdev when the notifier is dropped.
     fn unregistering(&self, netdev: &NetDevice);
+
+    /// Is called under the RTNL when `netdev` may have arrived in a namespace, or gained or lost an
+    /// interface above it, and for every netdev when the notifier is registered.
+    fn placed(&self, _netdev: &NetDevice) {}
 
     /// Is called under the RTNL when the state, carrier or MTU of `netdev` may have changed.
     fn changed(&self, _netdev: &NetDevice) {}
@@ -232,6 +284,9 @@ impl<W: Watcher> Notifier<W> {
         };
         match event as bindings::netdev_cmd {
             bindings::NETDEV_UNREGISTER => watcher.unregistering(netdev),
+            bindings::NETDEV_REGISTER | bindings::NETDEV_CHANGEUPPER | bindings::NETDEV_PRE_UP => {
+                watcher.placed(netdev)
+            }
             bindings::NETDEV_UP
             | bindings::NETDEV_DOWN
             | bindings::NETDEV_CHANGE

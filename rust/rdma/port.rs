@@ -104,6 +104,18 @@ impl GidEntry {
             .ok()
     }
 
+    /// Returns whether the address is the peer's on a point-to-point link, and not the port's.
+    pub fn is_remote(&self) -> bool {
+        // SAFETY: The entry is valid.
+        unsafe { bindings::gid_is_remote(self.0.get()) }
+    }
+
+    /// Returns whether its interface gets multicast frames for itself, and not copies of another's.
+    pub fn takes_frames(&self) -> bool {
+        // SAFETY: The entry is valid, and so is its device.
+        unsafe { bindings::gid_takes_frames(self.0.get()) }
+    }
+
     /// Returns the interface that has the address, until the address is removed.
     pub fn netdev(&self) -> Option<ARef<NetDevice>> {
         // SAFETY: The entry is valid.
@@ -135,6 +147,9 @@ pub trait Ports {
 
     /// Is called when a port loses an address, possibly under the RTNL.
     fn del_gid(&self, gid: Self::Gid);
+
+    /// Is called under the RTNL whenever a port's netdev may have arrived in another namespace.
+    fn link_placed(&self, port: u32, netdev: &NetDevice);
 
     /// Is called under the RTNL whenever the state of a port's link may have changed.
     fn link_changed(&self, port: u32, link: LinkState);

@@ -37,7 +37,8 @@ impl Guids {
         Arc::pin_init(guids, GFP_KERNEL)
     }
 
-    /// Takes a GUID that is made from the netdev's address, so that it is the same each time.
+    /// Takes a GUID that is made from the netdev's MAC address, so that it is the same each time.
+    /// Without one it is random.
     ///
     /// Interfaces can share an address, and other drivers use the plain EUI-64. So the filler
     /// counts down from just below that one's `fffe`.

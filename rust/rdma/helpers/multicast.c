@@ -5,58 +5,67 @@
 #include <linux/rtnetlink.h>
 #include <net/addrconf.h>
 
-static bool in_dev_has_group(struct in_device *in_dev, __be32 group)
+static bool netdev_has_ipv4_group(struct net_device *ndev, __be32 group)
 {
-	struct ip_mc_list *im = rtnl_dereference(in_dev->mc_list);
+	struct ip_mc_list *im = rtnl_dereference(__in_dev_get_rtnl(ndev)->mc_list);
 
 	while (im && im->multiaddr != group)
 		im = rtnl_dereference(im->next_rcu);
 	return im;
 }
 
-static int netdev_set_group(struct net_device *ndev,
-			    const struct in6_addr *group, bool member)
+static int sock_set_group(struct sock *sk, int ifindex,
+			  const struct in6_addr *group, bool member)
 {
-	struct in_device *in_dev;
-
-	if (!ipv6_addr_v4mapped(group)) {
-		if (!IS_ENABLED(CONFIG_IPV6) || !ipv6_mod_enabled())
-			return -EAFNOSUPPORT;
-		return member ? ipv6_dev_mc_inc(ndev, group) :
-				ipv6_dev_mc_dec(ndev, group);
-	}
-
-	in_dev = __in_dev_get_rtnl(ndev);
-	if (!in_dev)
-		return -EAFNOSUPPORT;
-
-	if (!member) {
-		ip_mc_dec_group(in_dev, group->s6_addr32[3]);
-		return 0;
-	}
-	/* It does not say when its allocation fails. */
-	ip_mc_inc_group(in_dev, group->s6_addr32[3]);
-	return in_dev_has_group(in_dev, group->s6_addr32[3]) ? 0 : -ENOMEM;
-}
-
-/*
- * Joins or leaves a group. The socket only names the namespace: one that was a
- * member itself could not be released after that has gone.
- */
-int rdma_helper_set_multicast_group(struct socket *sock, int ifindex,
-				    const struct in6_addr *group, bool member)
-{
-	struct net *net = maybe_get_net(sock_net(sock->sk));
-	struct net_device *ndev;
+	struct ip_mreqn request = {
+		.imr_multiaddr.s_addr = group->s6_addr32[3],
+		.imr_ifindex = ifindex,
+	};
 	int err;
 
-	if (!net)
-		return -ENODEV;
+	lock_sock(sk);
+	if (IS_ENABLED(CONFIG_IPV6) && sk->sk_family == AF_INET6)
+		err = member ? ipv6_sock_mc_join(sk, ifindex, group) :
+			       ipv6_sock_mc_drop(sk, ifindex, group);
+	else
+		err = member ? ip_mc_join_group(sk, &request) :
+			       ip_mc_leave_group(sk, &request);
+	release_sock(sk);
+	return err == -ENOBUFS ? -ENOMEM : err;
+}
 
-	rtnl_lock();
-	ndev = __dev_get_by_index(net, ifindex);
-	err = ndev ? netdev_set_group(ndev, group, member) : -ENODEV;
-	rtnl_unlock();
-	put_net(net);
-	return err;
+/* Releases a socket from multicast_join(). Needs the RTNL. */
+void rdma_helper_multicast_leave(struct socket *sock, int ifindex,
+				 const struct in6_addr *group)
+{
+	/* Releasing a socket that is still a member would take the RTNL. */
+	sock_set_group(sock->sk, ifindex, group, false);
+	sock_release(sock);
+}
+
+/* Opens a socket that is in a group on a registered netdev. Needs the RTNL. */
+struct socket *rdma_helper_multicast_join(struct net_device *ndev,
+					  const struct in6_addr *group)
+{
+	bool ipv4 = ipv6_addr_v4mapped(group);
+	int err, ifindex = ndev->ifindex;
+	struct socket *sock;
+
+	if (!ipv4 && !ipv6_mod_enabled())
+		return ERR_PTR(-EAFNOSUPPORT);
+
+	err = sock_create_kern(dev_net(ndev), ipv4 ? AF_INET : AF_INET6,
+			       SOCK_DGRAM, 0, &sock);
+	if (err)
+		return ERR_PTR(err);
+
+	err = sock_set_group(sock->sk, ifindex, group, true);
+	/* IPv4 does not say when the interface's entry cannot be allocated. */
+	if (!err && ipv4 && !netdev_has_ipv4_group(ndev, group->s6_addr32[3]))
+		err = -ENOMEM;
+	if (err) {
+		rdma_helper_multicast_leave(sock, ifindex, group);
+		return ERR_PTR(err);
+	}
+	return sock;
 }

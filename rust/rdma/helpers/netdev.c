@@ -4,6 +4,7 @@
 #include <linux/if_vlan.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
+#include <net/l3mdev.h>
 #include <net/net_namespace.h>
 
 void rdma_helper_dev_hold(struct net_device *ndev)
@@ -24,6 +25,15 @@ struct net_device *rdma_helper_current_dev_get_by_name(const char *name)
 	return dev_get_by_name(current->nsproxy->net_ns, name);
 }
 
+/* Finds a netdev in the namespace of a socket, which may have gone. Needs the RTNL. */
+struct net_device *rdma_helper_socket_netdev(const struct socket *sock, int ifindex)
+{
+	struct net *net = sock_net(sock->sk);
+
+	/* A namespace is whole until its netdevs have gone, which takes the RTNL. */
+	return check_net(net) ? __dev_get_by_index(net, ifindex) : NULL;
+}
+
 bool rdma_helper_netdev_is_ethernet(const struct net_device *ndev)
 {
 	return ndev->type == ARPHRD_ETHER && ndev->addr_len == ETH_ALEN;
@@ -34,10 +44,23 @@ bool rdma_helper_netdev_is_vlan(const struct net_device *ndev)
 	return is_vlan_dev(ndev);
 }
 
-/* Needs the RTNL. */
 bool rdma_helper_netdev_is_registered(const struct net_device *ndev)
 {
-	return ndev->reg_state == NETREG_REGISTERED;
+	return READ_ONCE(ndev->reg_state) == NETREG_REGISTERED;
+}
+
+int rdma_helper_netdev_vrf_index(struct net_device *ndev)
+{
+	return l3mdev_master_ifindex(ndev);
+}
+
+/* @cursor begins as NULL. Needs the RTNL. */
+struct net_device *rdma_helper_netdev_next_lower(struct net_device *ndev,
+						 struct list_head **cursor)
+{
+	if (!*cursor)
+		*cursor = ndev->adj_list.lower.next;
+	return netdev_lower_get_next(ndev, cursor);
 }
 
 int rdma_helper_netdev_index(const struct net_device *ndev)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/etherdevice.h>
 #include <linux/ethtool.h>
 #include <net/addrconf.h>
 #include <rdma/ib_addr.h>
@@ -8,11 +9,18 @@
 #include <rdma/ib_pma.h>
 #include <rdma/ib_verbs.h>
 
+#include "gids.c"
+
 __be64 rdma_helper_netdev_guid(const struct net_device *ndev)
 {
+	u8 address[ETH_ALEN];
 	__be64 guid;
 
-	addrconf_addr_eui48((u8 *)&guid, ndev->dev_addr);
+	if (ndev->addr_len == ETH_ALEN && !is_zero_ether_addr(ndev->dev_addr))
+		memcpy(address, ndev->dev_addr, ETH_ALEN);
+	else
+		eth_random_addr(address);
+	addrconf_addr_eui48((u8 *)&guid, address);
 	return guid;
 }
 

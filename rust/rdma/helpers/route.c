@@ -20,6 +20,7 @@ struct rdma_udp_flow {
 	u16 dport;
 	u8 tclass;
 	u8 hop_limit;
+	u8 priority;
 };
 
 static bool udp_flow_is_ipv6(const struct rdma_udp_flow *flow)
@@ -32,17 +33,23 @@ static struct dst_entry *udp_flow_route4(const struct rdma_udp_flow *flow)
 	__be32 daddr = flow->daddr.s6_addr32[3];
 	struct sock *sk = (flow->connected ?: flow->sock)->sk;
 	struct net *net = sock_net(sk);
+	struct net_device *ndev;
 	struct dst_entry *dst;
 	struct rtable *rt;
 	struct flowi4 fl4;
-	int oif;
+	int oif = flow->ifindex;
 
 	dst = sk_dst_check(sk, 0);
 	if (dst)
 		return dst;
 
-	/* Naming the interface would hide the addresses of the others. */
-	oif = inet_addr_type(net, daddr) == RTN_LOCAL ? 0 : flow->ifindex;
+	ndev = dev_get_by_index_rcu(net, oif);
+	if (!ndev)
+		return NULL;
+
+	/* Naming the interface would hide the addresses of the others in its VRF. */
+	if (inet_addr_type_dev_table(net, ndev, daddr) == RTN_LOCAL)
+		oif = l3mdev_master_ifindex_rcu(ndev);
 	flowi4_init_output(&fl4, oif, 0, flow->tclass, RT_SCOPE_UNIVERSE,
 			   IPPROTO_UDP, 0, daddr, flow->saddr.s6_addr32[3],
 			   htons(flow->dport), htons(flow->sport),
@@ -86,7 +93,10 @@ static struct dst_entry *udp_flow_route6(const struct rdma_udp_flow *flow)
 		return NULL;
 
 	/* Unlike IPv4's, the lookup takes a source that has been deleted. */
-	if (flow->connected && !ipv6_chk_addr(net, &flow->saddr, NULL, 0))
+	if (flow->connected &&
+	    !ipv6_chk_addr_and_flags(net, &flow->saddr,
+				     dev_get_by_index_rcu(net, flow->ifindex),
+				     true, false, IFA_F_TENTATIVE))
 		return NULL;
 
 	dst = ip6_dst_lookup_flow(net, NULL, &fl6, NULL);

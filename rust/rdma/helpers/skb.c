@@ -79,12 +79,12 @@ void rdma_helper_consume_skb(struct sk_buff *skb)
 	consume_skb(skb);
 }
 
-/* Returns the interface that an skb in a UDP receive handler came in by. */
-int rdma_helper_skb_ingress_index(const struct sk_buff *skb)
+/* Returns the interface that an skb in a UDP receive handler came in by, not its VRF. */
+int rdma_helper_skb_ingress_index(struct sk_buff *skb)
 {
 	if (skb->protocol == htons(ETH_P_IPV6))
-		return inet6_iif(skb);
-	return inet_iif(skb);
+		return inet6_sdif(skb) ?: inet6_iif(skb);
+	return inet_sdif(skb) ?: inet_iif(skb);
 }
 
 /* The part of a received skb's data that a queued clone stands for. */

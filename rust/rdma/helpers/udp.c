@@ -5,11 +5,30 @@
 #include <net/udp.h>
 #include <net/udp_tunnel.h>
 
+#include "egress.c"
+
 /* How much of a socket's charge can be for skbs that wait for a neighbour. */
 #define UDP_UNRESOLVED_CHARGE SZ_64K
 
 /* A socket's charge is a refcount_t, which must not saturate. */
 #define UDP_MAX_CHARGE SZ_1G
+
+static void udp_start_receiving(struct sock *sk, udp_tunnel_encap_rcv_t receive,
+				void *data)
+{
+	struct udp_tunnel_sock_cfg tunnel = {
+		.sk_user_data = data,
+		.encap_type = 1,
+		.encap_rcv = receive,
+	};
+
+	setup_udp_tunnel_sock(sock_net(sk), sk, &tunnel);
+	/* With conversion on, splitting a batch computes every checksum. */
+	inet_dec_convert_csum(sk);
+#ifndef NO_UDP_ENCAP_ALLOW_GSO
+	udp_encap_allow_gso(sk);
+#endif
+}
 
 /* Returns NULL if the kernel has no such version of IP. */
 struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
@@ -21,11 +40,6 @@ struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 		.local_udp_port = htons(port),
 		.ipv6_v6only = ipv6,
 	};
-	struct udp_tunnel_sock_cfg tunnel = {
-		.sk_user_data = data,
-		.encap_type = 1,
-		.encap_rcv = receive,
-	};
 	struct socket *sock;
 	int err;
 
@@ -36,12 +50,45 @@ struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 	if (err)
 		return ERR_PTR(err);
 
-	setup_udp_tunnel_sock(net, sock->sk, &tunnel);
-	/* With conversion on, splitting a batch computes every checksum. */
-	inet_dec_convert_csum(sock->sk);
-#ifndef NO_UDP_ENCAP_ALLOW_GSO
-	udp_encap_allow_gso(sock->sk);
-#endif
+	udp_start_receiving(sock->sk, receive, data);
+	return sock->sk;
+}
+
+/* Opens a socket like @model, which does not hear what arrives in a VRF, for one. */
+struct sock *rdma_helper_udp_listen_in_vrf(struct sock *model, int vrf)
+{
+	/* The family and the port are where IPv4 has them, and the rest is zero. */
+	struct sockaddr_in6 address = {
+		.sin6_family = model->sk_family,
+		.sin6_port = inet_sk(model)->inet_sport,
+	};
+	struct socket *sock;
+	int err;
+
+	err = sock_create_kern(sock_net(model), model->sk_family, SOCK_DGRAM, 0, &sock);
+	if (err)
+		return ERR_PTR(err);
+
+	sock->sk->sk_ipv6only = model->sk_ipv6only;
+	sock->sk->sk_bound_dev_if = vrf;
+	udp_set_no_check6_rx(sock->sk, true);
+
+	/* Two sockets share a port only if both agree. No third is to. */
+	lock_sock(model);
+	model->sk_reuse = SK_CAN_REUSE;
+	release_sock(model);
+	sock->sk->sk_reuse = SK_CAN_REUSE;
+	err = kernel_bind(sock, (struct sockaddr_unsized *)&address, sizeof(address));
+	sock->sk->sk_reuse = SK_NO_REUSE;
+	lock_sock(model);
+	model->sk_reuse = SK_NO_REUSE;
+	release_sock(model);
+	if (err) {
+		sock_release(sock);
+		return ERR_PTR(err);
+	}
+
+	udp_start_receiving(sock->sk, udp_sk(model)->encap_rcv, model->sk_user_data);
 	return sock->sk;
 }
 
@@ -87,10 +134,12 @@ int rdma_helper_socket_charge(const struct socket *sock)
 	return sk_wmem_alloc_get(sock->sk);
 }
 
+/* An IP tunnel may hand a batch to a card, and a TUN interface to a process. */
 static int netdev_is_card(struct net_device *ndev,
 			  struct netdev_nested_priv *priv)
 {
-	return !!ndev->dev.parent;
+	return ndev->dev.parent ||
+	       (ndev->type != ARPHRD_ETHER && ndev->type != ARPHRD_LOOPBACK);
 }
 
 /* Where the stack will cut up a batch that takes a route. */
@@ -201,23 +250,14 @@ static void udp_flow_make_batch(const struct rdma_udp_flow *flow,
 					  flow->daddr.s6_addr32[3], 0);
 }
 
-/*
- * Chooses who is charged for an skb. An IPv6 route points into its namespace,
- * whose memory only a socket there keeps, and only a charged skb keeps its socket
- * when it is segmented or delayed. So what @payer cannot take, the flow's socket
- * does. That is all the protection that the stack's own kernel sockets have.
- */
+/* Chooses who is charged for an skb, so that a dead neighbour stalls nobody. */
 static struct sock *udp_flow_owner(const struct rdma_udp_flow *flow,
 				   struct sk_buff *skb, struct sock *payer)
 {
-	struct sock *sk = flow->sock->sk;
-
-	if (udp_flow_is_ipv6(flow) && !net_eq(sock_net(payer), sock_net(sk)))
-		return sk;
 	if (sk_wmem_alloc_get(payer) < UDP_UNRESOLVED_CHARGE ||
 	    udp_flow_resolved(flow, skb_dst(skb)))
 		return payer;
-	return sk;
+	return flow->sock->sk;
 }
 
 /*
@@ -250,7 +290,12 @@ int rdma_helper_udp_flow_send(const struct rdma_udp_flow *flow,
 		udp_flow_make_batch(flow, skb, len, segment_size);
 
 	skb_push(skb, skb_network_header_len(skb));
-	skb->priority = rt_tos2priority(flow->tclass);
+	skb->priority = rt_tos2priority(flow->tclass) ?: flow->priority;
+	err = egress_prepare(skb, sock_net(sk), flow->priority, udp_flow_is_ipv6(flow));
+	if (err) {
+		kfree_skb(skb);
+		return err;
+	}
 
 	if (IS_ENABLED(CONFIG_IPV6) && udp_flow_is_ipv6(flow))
 		err = ip6_local_out(sock_net(sk), NULL, skb);

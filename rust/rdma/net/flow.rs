@@ -39,6 +39,8 @@ const MAX_PAYLOAD: usize = u16::MAX as usize - IPV6_HEADER - UDP_HEADER;
 
 const FLOW_LABEL_MASK: u32 = (1 << 20) - 1;
 
+const PRIORITY_MASK: u8 = 7;
+
 /// `UDP_MAX_SEGMENTS`.
 const MAX_SEGMENTS: usize = 128;
 
@@ -59,6 +61,8 @@ pub struct FlowAddress {
     pub flow_label: u32,
     /// The hop limit, or time to live. Zero stands for the route's default.
     pub hop_limit: u8,
+    /// The priority in a VLAN's tag, of which three bits count. Zero leaves it to the egress map.
+    pub priority: u8,
 }
 
 impl FlowAddress {
@@ -75,6 +79,7 @@ impl FlowAddress {
             dport: self.destination_port,
             tclass: self.traffic_class,
             hop_limit: self.hop_limit,
+            priority: self.priority & PRIORITY_MASK,
         }
     }
 }

@@ -1,21 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What stands for an interface without keeping it, and the multicast groups that it joins.
+//! What stands for an interface without keeping it.
 
 use super::{
-    in6_addr,
     NamespaceId,
     NetDevice, //
 };
 use crate::bindings;
-use core::net::Ipv6Addr;
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
-    prelude::*,
-    sync::Arc, //
+    error::from_err_ptr,
+    prelude::*, //
 };
 
 /// An account of the packets that wait in this host. Dropping it may sleep, but not for them.
@@ -34,7 +28,7 @@ unsafe impl Send for Charge {}
 unsafe impl Sync for Charge {}
 
 impl Charge {
-    /// Opens one for IPv4 packets, and for IPv6 ones of the current task's namespace. May sleep.
+    /// Opens one for packets of any namespace. May sleep.
     pub fn new() -> Result<Self> {
         // INVARIANT: The helper opens such a socket.
         // SAFETY: The helper takes null for a namespace.
@@ -91,8 +85,7 @@ impl Interface {
             // INVARIANT: The helper opens such a socket.
             socket: Charge(socket),
             namespace: net.id(),
-            // SAFETY: The netdev is valid.
-            index: InterfaceIndex(unsafe { bindings::netdev_index(netdev.as_raw()) }),
+            index: netdev.index(),
         })
     }
 
@@ -106,35 +99,5 @@ impl Interface {
     #[inline]
     pub fn index(&self) -> InterfaceIndex {
         self.index
-    }
-
-    fn set_group(&self, group: Ipv6Addr, member: bool) -> Result {
-        let (socket, index) = (self.socket.as_raw(), self.index.0);
-        // SAFETY: The socket is open.
-        to_result(unsafe { bindings::set_multicast_group(socket, index, &in6_addr(group), member) })
-    }
-}
-
-/// Keeps an interface in a multicast group. Dropping it takes the RTNL.
-pub struct Subscription {
-    interface: Arc<Interface>,
-    group: Ipv6Addr,
-}
-
-impl Subscription {
-    /// Joins an IPv6 group, or an IPv4 one that is mapped into that space. Takes the RTNL.
-    pub fn new(interface: Arc<Interface>, group: Ipv6Addr) -> Result<Self> {
-        if !group.to_canonical().is_multicast() {
-            return Err(EINVAL);
-        }
-        interface.set_group(group, true)?;
-        Ok(Self { interface, group })
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        // It fails only if the interface has gone, and its groups with it.
-        let _ = self.interface.set_group(self.group, false);
     }
 }

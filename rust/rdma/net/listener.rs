@@ -49,12 +49,53 @@ impl Drop for Socket {
     }
 }
 
+/// One socket for each version of IP that the kernel has.
+type SocketPair = [Option<Socket>; 2];
+
+/// The interface of a [`Listener`].
+struct User {
+    index: InterfaceIndex,
+    vrf: Option<InterfaceIndex>,
+}
+
 /// The port in one namespace.
 struct OpenPort {
-    /// One for each version of IP that the kernel has.
-    _sockets: [Option<Socket>; 2],
+    sockets: SocketPair,
+    /// Those hear nothing that arrives in a VRF, so each VRF with a user has its own.
+    vrfs: KVec<(InterfaceIndex, SocketPair)>,
     namespace: NamespaceId,
-    listeners: usize,
+    users: KVVec<User>,
+}
+
+impl OpenPort {
+    fn open_in_vrf(&mut self, vrf: Option<InterfaceIndex>) -> Result {
+        let Some(vrf) = vrf.filter(|vrf| self.vrfs.iter().all(|(open, _)| open != vrf)) else {
+            return Ok(());
+        };
+        let like = |model: &Option<Socket>| -> Result<_> {
+            let Some(Socket(model)) = model else {
+                return Ok(None);
+            };
+            // SAFETY: The model is open. The new socket has its receiver, and goes no later.
+            let sock = from_err_ptr(unsafe { bindings::udp_listen_in_vrf(model.as_ptr(), vrf.0) })?;
+            // INVARIANT: It was just created.
+            Ok(NonNull::new(sock).map(Socket))
+        };
+        let sockets = [like(&self.sockets[0])?, like(&self.sockets[1])?];
+        Ok(self.vrfs.push((vrf, sockets), GFP_KERNEL)?)
+    }
+
+    fn close_unused_vrfs(&mut self) {
+        let users = &self.users;
+        (self.vrfs).retain(|(vrf, _)| users.iter().any(|it| it.vrf == Some(*vrf)));
+    }
+}
+
+fn close_unused(open: &mut KVec<OpenPort>) {
+    open.retain(|port| {
+        port.close_unused_vrfs();
+        !port.users.is_empty()
+    });
 }
 
 /// The sockets hold no reference to their namespaces, which could otherwise never be deleted.
@@ -71,6 +112,22 @@ impl Watcher for Sockets {
         if unsafe { bindings::netdev_is_loopback(netdev.as_raw()) } {
             let dying = netdev.namespace_id();
             self.open.lock().retain(|port| port.namespace != dying);
+        }
+    }
+
+    fn placed(&self, netdev: &NetDevice) {
+        let (namespace, index, vrf) = (netdev.namespace_id(), netdev.index(), netdev.vrf());
+        let mut open = self.open.lock();
+        let Some(port) = open.iter_mut().find(|it| it.namespace == namespace) else {
+            return;
+        };
+        if port.users.iter().any(|it| it.index == index) {
+            for user in port.users.iter_mut().filter(|it| it.index == index) {
+                user.vrf = vrf;
+            }
+            port.close_unused_vrfs();
+            // Nobody can be told of a failure. There is another try when the interface comes up.
+            let _ = port.open_in_vrf(vrf);
         }
     }
 }
@@ -95,7 +152,7 @@ impl<R: Receiver> Service<R> {
         Arc::try_pin_init(service, GFP_KERNEL)
     }
 
-    /// Keeps the port open on all addresses in the namespace of `netdev`. May sleep.
+    /// Keeps the port open on all addresses in the namespace and the VRF of `netdev`. May sleep.
     ///
     /// Fails with `EADDRINUSE` if something else has it.
     pub fn listen(self: &Arc<Self>, netdev: &NetDevice) -> Result<Listener<R>> {
@@ -103,9 +160,7 @@ impl<R: Receiver> Service<R> {
         let namespace = net.id();
         let mut open = self.sockets.watcher.open.lock();
 
-        if let Some(port) = open.iter_mut().find(|it| it.namespace == namespace) {
-            port.listeners += 1;
-        } else {
+        if open.iter().all(|it| it.namespace != namespace) {
             let receiver = core::ptr::from_ref(self.as_ref()).cast_mut().cast();
             let socket = |ipv6| -> Result<_> {
                 // SAFETY: We hold the namespace. The service outlives the socket by a grace period.
@@ -116,15 +171,26 @@ impl<R: Receiver> Service<R> {
                 Ok(NonNull::new(sock).map(Socket))
             };
             let port = OpenPort {
-                _sockets: [socket(false)?, socket(true)?],
+                sockets: [socket(false)?, socket(true)?],
+                vrfs: KVec::new(),
                 namespace,
-                listeners: 1,
+                users: KVVec::new(),
             };
             open.push(port, GFP_KERNEL)?;
+        }
+
+        let (index, vrf) = (netdev.index(), netdev.vrf());
+        let port = (open.iter_mut().find(|it| it.namespace == namespace)).ok_or(ENODEV)?;
+        let added = (port.open_in_vrf(vrf))
+            .and_then(|()| Ok(port.users.push(User { index, vrf }, GFP_KERNEL)?));
+        if let Err(error) = added {
+            close_unused(&mut open);
+            return Err(error);
         }
         Ok(Listener {
             service: self.clone(),
             namespace,
+            index,
         })
     }
 
@@ -162,13 +228,17 @@ impl<R: Receiver> PinnedDrop for Service<R> {
 pub struct Listener<R: Receiver> {
     service: Arc<Service<R>>,
     namespace: NamespaceId,
+    index: InterfaceIndex,
 }
 
 impl<R: Receiver> Drop for Listener<R> {
     fn drop(&mut self) {
-        self.service.sockets.watcher.open.lock().retain(|port| {
-            port.listeners -= usize::from(port.namespace == self.namespace);
-            port.listeners != 0
-        });
+        let mut open = self.service.sockets.watcher.open.lock();
+        if let Some(port) = open.iter_mut().find(|it| it.namespace == self.namespace) {
+            if let Some(at) = port.users.iter().position(|it| it.index == self.index) {
+                let _ = port.users.remove(at);
+            }
+        }
+        close_unused(&mut open);
     }
 }

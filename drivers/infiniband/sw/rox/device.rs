@@ -18,8 +18,10 @@ use crate::{
     memory::Key,
     path::{
         AddressEntry,
+        FormerIndices,
         Groups,
-        Inbound, //
+        Inbound,
+        Rejoin, //
     },
     telemetry::{
         self,
@@ -34,6 +36,7 @@ use crate::{
     trace, //
 };
 use kernel::{
+    new_mutex,
     prelude::*,
     sync::{
         aref::ARef,
@@ -42,11 +45,13 @@ use kernel::{
             Relaxed, //
         },
         Arc,
+        Mutex,
         SetOnce, //
     },
 };
 use rdma::{
     debugfs::Dir,
+    deferred::Work,
     net::{
         Listener,
         NetDevice,
@@ -225,7 +230,10 @@ pub(crate) struct Rox {
     debugfs: SetOnce<debugfs::DeviceDir>,
     debugfs_parent: Arc<Dir>,
     udp: Arc<Service<Inbound>>,
-    _listeners: KVec<Listener<Inbound>>,
+    /// Each port keeps the UDP port in its netdev's namespace, also while it has no GID.
+    listeners: Pin<KBox<Mutex<KVec<Option<Listener<Inbound>>>>>>,
+    former_indices: Pin<KBox<FormerIndices>>,
+    rejoin: Pin<KBox<Work<Rejoin>>>,
     pub(crate) device: Arc<Device>,
 }
 
@@ -237,7 +245,7 @@ impl Rox {
     ) -> Result<Self> {
         let mut listeners = KVec::new();
         for netdev in netdevs {
-            listeners.push(driver.udp.listen(netdev)?, GFP_KERNEL)?;
+            listeners.push(Some(driver.udp.listen(netdev)?), GFP_KERNEL)?;
         }
         let clock = CoreClock::start(settings.clock);
         let device = try_pin_init!(Device {
@@ -258,12 +266,16 @@ impl Rox {
                 0
             },
         });
+        let device = Arc::try_pin_init(device, GFP_KERNEL)?;
+        let rejoin = Work::on(driver.common.links.clone(), Rejoin(device.clone()));
         Ok(Self {
             debugfs: SetOnce::new(),
             debugfs_parent: driver.debugfs.devices.clone(),
             udp: driver.udp.clone(),
-            _listeners: listeners,
-            device: Arc::try_pin_init(device, GFP_KERNEL)?,
+            listeners: KBox::pin_init(new_mutex!(listeners), GFP_KERNEL)?,
+            former_indices: KBox::pin_init(FormerIndices::new(), GFP_KERNEL)?,
+            rejoin: KBox::pin_init(rejoin, GFP_KERNEL)?,
+            device,
         })
     }
 }
@@ -303,12 +315,17 @@ impl rdma::port::Ports for Rox {
     fn add_gid(&self, entry: &GidEntry) -> Result<Option<Gid>> {
         let port = self.device.port(entry.port()).ok_or(EINVAL)?;
         let netdev = entry.netdev().ok_or(ENODEV)?;
+        self.former_indices.forget(port, entry.index());
+        if entry.is_remote() {
+            return Ok(None);
+        }
         let gid = self.udp.listen(&netdev).and_then(|listener| {
             Ok(Gid {
                 address: self.device.common.addresses.add(port, entry, &netdev)?,
                 _listener: listener,
             })
         });
+        self.rejoin.schedule();
         match gid {
             // The core logs every failure, and any namespace's owner can bring these two about.
             Err(error) if error == EADDRINUSE || error == ENODEV => Ok(None),
@@ -318,7 +335,16 @@ impl rdma::port::Ports for Rox {
 
     fn del_gid(&self, gid: Option<Gid>) {
         if let Some(gid) = gid {
-            self.device.common.addresses.remove(gid.address);
+            (self.device.common.addresses).remove(gid.address, &self.former_indices);
+        }
+    }
+
+    fn link_placed(&self, port: u32, netdev: &NetDevice) {
+        let index = self.device.port(port).map(Port::index);
+        let mut listeners = self.listeners.lock();
+        if let Some(listener) = index.and_then(|index| listeners.get_mut(index)) {
+            // If the UDP port is taken there, each GID tries again when it is added.
+            *listener = self.udp.listen(netdev).ok();
         }
     }
 

@@ -38,6 +38,7 @@ use rdma::{
     },
     link,
     net::{
+        Multicast,
         NetDevice,
         Service, //
     },
@@ -52,7 +53,10 @@ pub(crate) struct Common {
     pub(crate) qps: Arc<Table<Qp>>,
     pub(crate) addresses: Addresses,
     pub(crate) members: Members,
+    pub(crate) multicast: Arc<Multicast>,
     pub(crate) workqueue: Arc<deferred::Queue>,
+    /// For work that takes the RTNL, whose holder may wait for reclaim too.
+    pub(crate) links: Arc<deferred::Queue>,
     /// For page faults, which may wait for reclaim, and so for the QPs on `workqueue`.
     pub(crate) paging: Pin<KBox<Workers>>,
     pub(crate) pool: Arc<Pool>,
@@ -84,7 +88,9 @@ impl Driver {
             qps: Table::new(limits::QP_NUMBERS)?,
             addresses: Addresses::new()?,
             members: Members::new()?,
+            multicast: Multicast::new()?,
             workqueue: deferred::Queue::new(c"rox")?,
+            links: deferred::Queue::new(c"rox_links")?,
             paging: Workers::new()?,
             pool: Pool::new(counter_sets)?,
             gids_per_port,
@@ -92,7 +98,7 @@ impl Driver {
         };
         let common = Arc::new(common, GFP_KERNEL)?;
         let driver = try_pin_init!(Self {
-            registration <- Registration::new(),
+            registration <- Registration::new(common.links.clone()),
             udp: Service::new(Inbound::new(common.clone()))?,
             debugfs: debugfs::Root::new(common.pool.clone())?,
             common,
@@ -107,10 +113,6 @@ impl Driver {
         settings: &Settings,
     ) -> Result<Device> {
         let driver = DRIVER.get().ok_or(ENODEV)?;
-        if !netdevs.iter().all(|netdev| netdev.is_ethernet()) {
-            pr_err!("{name}: not added: only Ethernet interfaces can be ports\n");
-            return Err(EINVAL);
-        }
         let data = || Rox::new(&driver, netdevs, settings);
         let device = (driver.registration.add(name, netdevs, data))
             .map_err(|error| explain_refusal(name, error))?;

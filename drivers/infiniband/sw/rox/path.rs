@@ -14,7 +14,8 @@ mod summary;
 pub(crate) use self::{
     addresses::{
         AddressEntry,
-        Addresses, //
+        Addresses,
+        FormerIndices, //
     },
     inbound::{
         find_qp,
@@ -25,6 +26,7 @@ pub(crate) use self::{
         Groups,
         Members,
         Membership,
+        Rejoin,
         MAX_GROUPS,
         MAX_GROUP_MEMBERS, //
     },

@@ -28,7 +28,7 @@ pub struct Add {
     /// The new device's name
     name: Name,
 
-    /// One to eight Ethernet interfaces of this network namespace
+    /// One to eight interfaces of this network namespace
     #[arg(required = true, value_name = "INTERFACE")]
     interfaces: Vec<String>,
 
@@ -147,10 +147,6 @@ fn explain(name: &Name, interfaces: &[Name], error: io::Error) -> anyhow::Error 
             let missing = missing.map_or_else(|| device::list(interfaces), Name::to_string);
             anyhow!("there is no interface {missing} in this namespace; \"ip link\" lists them")
         }
-        Some(Errno::INVAL) => anyhow!(
-            "only Ethernet interfaces can be ports; check {} with \"ip link\"",
-            device::list(interfaces)
-        ),
         Some(Errno::EXIST) => match find_port(interfaces) {
             Some((interface, device)) => {
                 anyhow!("{interface} is a port of {device} already; use that device, or delete it")

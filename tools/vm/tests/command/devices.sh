@@ -47,6 +47,11 @@ failed_add() {
 	is_absent bad
 }
 
+on_lo() {
+	expect 0 "" rox add local lo
+	expect 0 "" rox del local
+}
+
 unprivileged() {
 	refuses "not permitted to add bad; run this as root" as_nobody rox add bad one2
 	refuses "not permitted to remove two; run this as root" as_nobody rox del two
@@ -126,7 +131,7 @@ check "clock: the page and the system's clock" clock_page
 check "clock: the PTP clock" ptp_clock
 check "clock: a file that is no clock" refuses "/dev/null is no PTP clock; *" rox clock --ptp /dev/null
 check "add: a missing interface" failed_add "there is no interface none *" rox add bad one2 none
-check "add: no Ethernet" failed_add "only Ethernet interfaces*" rox add bad lo
+check "add: lo" on_lo
 check "add: a port" failed_add "one1 is a port of two already; *" rox add bad one1
 check "add: a name in use" refuses "there is an RDMA device two already; *" rox add two one2
 check "add: a path for a name" failed_add '"../bad" cannot name a device; *' rox add ../bad one2

@@ -16,6 +16,7 @@ use crate::{
 };
 use core::net::Ipv6Addr;
 use kernel::{
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{
@@ -24,7 +25,8 @@ use kernel::{
             Release, //
         },
         rcu,
-        Arc, //
+        Arc,
+        Mutex, //
     },
 };
 use rdma::{
@@ -49,6 +51,8 @@ pub(super) struct Address {
     /// The port's netdev, or one above it, which may be in another namespace.
     pub(super) interface: Arc<Interface>,
     pub(super) vlan_id: Option<u16>,
+    /// The interface gets multicast frames for itself, and not copies as a macvlan does.
+    pub(super) takes_frames: bool,
 }
 
 impl Address {
@@ -76,11 +80,49 @@ enum Key {
 
 /// Keeps an address in the table.
 pub(crate) struct AddressEntry {
-    _entry: multimap::Entry<Key, Address, 5>,
+    entry: multimap::Entry<Key, Address, 5>,
+    slot: Slot,
+    name: AddressName,
+}
+
+/// A port, and an index into its GID table.
+type Slot = (PortId, u16);
+
+/// What stays the same when an address is deleted from a GID table and added again.
+#[derive(Clone, Copy)]
+struct AddressName {
+    namespace: NamespaceId,
+    interface: InterfaceIndex,
+    gid: Ipv6Addr,
+}
+
+/// Remembers which address each free index of a device had.
+///
+/// The core deletes a port's GIDs and adds them again when a bond fails over or the MAC address
+/// changes. An address handle keeps its index from being reused, so its address comes back at
+/// another, and the handle's requests still name the old one.
+#[pin_data]
+pub(crate) struct FormerIndices {
+    #[pin]
+    entries: Mutex<KVec<(Slot, multimap::Entry<Slot, AddressName, 1>)>>,
+}
+
+impl FormerIndices {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            entries <- new_mutex!(KVec::new()),
+        })
+    }
+
+    /// Must be called when an index is used again.
+    pub(crate) fn forget(&self, port: &Port, index: u16) {
+        (self.entries.lock()).retain(|(slot, _)| *slot != (port.id(), index));
+    }
 }
 
 pub(crate) struct Addresses {
     all: Arc<MultiMap<Key, Address>>,
+    former: Arc<MultiMap<Slot, AddressName>>,
     version: Atomic<u64>,
 }
 
@@ -88,6 +130,7 @@ impl Addresses {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             all: MultiMap::new(10)?,
+            former: MultiMap::new(8)?,
             version: Atomic::new(0),
         })
     }
@@ -107,19 +150,30 @@ impl Addresses {
             Key::Interface(port.id(), namespace, interface.index()),
             Key::Namespace(namespace),
         ];
+        let slot = (port.id(), entry.index());
+        let name = AddressName {
+            namespace,
+            interface: interface.index(),
+            gid,
+        };
         let address = Address {
             port: port.clone(),
             gid,
             interface,
             vlan_id: entry.vlan_id(),
+            takes_frames: entry.takes_frames(),
         };
         let entry = self.all.insert(keys, address)?;
         self.version.fetch_add(1, Release);
-        Ok(AddressEntry { _entry: entry })
+        Ok(AddressEntry { entry, slot, name })
     }
 
-    pub(crate) fn remove(&self, entry: AddressEntry) {
-        drop(entry);
+    pub(crate) fn remove(&self, address: AddressEntry, former: &FormerIndices) {
+        // Without the memory, the address handles that have this index stay without a route.
+        if let Ok(entry) = self.former.insert([address.slot], address.name) {
+            let _ = (former.entries.lock()).push((address.slot, entry), GFP_KERNEL);
+        }
+        drop(address.entry);
         self.version.fetch_add(1, Release);
     }
 
@@ -129,7 +183,7 @@ impl Addresses {
         self.version.load(Acquire)
     }
 
-    /// Finds an entry of a port's table.
+    /// Finds an entry of a port's table, or the one that now has the address which it had.
     #[inline]
     pub(super) fn at<'a>(
         &'a self,
@@ -137,7 +191,20 @@ impl Addresses {
         index: u16,
         reading: &'a impl Reading,
     ) -> Option<&'a Address> {
-        self.all.get(Key::Index(port.id(), index), reading).next()
+        let address = self.all.get(Key::Index(port.id(), index), reading).next();
+        address.or_else(|| self.formerly_at(port.id(), index, reading))
+    }
+
+    #[cold]
+    fn formerly_at<'a>(
+        &'a self,
+        port: PortId,
+        index: u16,
+        reading: &'a impl Reading,
+    ) -> Option<&'a Address> {
+        let name = self.former.get((port, index), reading).next()?;
+        (self.all.get(Key::Gid(name.namespace, name.gid), reading))
+            .find(|it| it.port.id() == port && it.interface.index() == name.interface)
     }
 
     /// Yields all entries of a port's table.

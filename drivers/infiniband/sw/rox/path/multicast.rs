@@ -2,7 +2,10 @@
 
 //! Multicast groups, and the QPs that have joined them.
 
-use super::is_multicast;
+use super::{
+    addresses::Address,
+    is_multicast, //
+};
 use crate::device::{
     Device,
     Port,
@@ -19,12 +22,16 @@ use kernel::{
     },
 };
 use rdma::{
+    deferred::Handler,
     multimap::{
         self,
         MultiMap,
         Reading, //
     },
-    net::Subscription, //
+    net::{
+        Interface,
+        Subscription, //
+    },
 };
 
 /// The groups of one device. A group counts once for each port that is in it.
@@ -64,33 +71,73 @@ type GroupName = (u8, Ipv6Addr);
 struct Group {
     name: GroupName,
     members: u32,
-    _subscriptions: KVec<Subscription>,
+    subscriptions: KVec<Subscription>,
 }
 
-/// Has the stack take a group's packets: on the port's own interface, and on each of its VLANs.
+/// Returns the interfaces on which a port joins its groups. Its own is first, if it has a GID.
 ///
-/// One interface is enough for each VLAN. With more, every packet would arrive more than once.
-fn subscribe(device: &Device, port: &Port, group: Ipv6Addr) -> Result<KVec<Subscription>> {
+/// A macvlan is among them only if no other is on its VLAN, or each packet would arrive twice.
+fn interfaces_of(device: &Device, port: &Port) -> Result<KVec<Arc<Interface>>> {
     let addresses = &device.common.addresses;
-    let mut subscriptions = KVec::new();
+    let mut interfaces = KVec::<Arc<Interface>>::new();
     let mut vlan_ids = KVec::new();
     loop {
-        let is_own = vlan_ids.is_empty();
+        let is_new = |it: &&Address| {
+            let name = |it: &Interface| (it.namespace_id(), it.index());
+            (interfaces.iter()).all(|known| name(known) != name(&it.interface))
+        };
         let rcu = rcu::read_lock();
-        let address = (addresses.at(port, 0, &rcu).filter(|_| is_own))
-            .or_else(|| (addresses.of_port(port, &rcu)).find(|it| !vlan_ids.contains(&it.vlan_id)));
+        let others = || addresses.of_port(port, &rcu).filter(is_new);
+        let address = (addresses.at(port, 0, &rcu).filter(is_new))
+            .or_else(|| others().find(|it| it.takes_frames))
+            .or_else(|| others().find(|it| !vlan_ids.contains(&it.vlan_id)));
         let Some((interface, vlan_id)) = address.map(|it| (it.interface.clone(), it.vlan_id))
         else {
-            return Ok(subscriptions);
+            return Ok(interfaces);
         };
         drop(rcu);
 
+        interfaces.push(interface, GFP_KERNEL)?;
         vlan_ids.push(vlan_id, GFP_KERNEL)?;
-        match Subscription::new(interface, group) {
-            Ok(subscription) => subscriptions.push(subscription, GFP_KERNEL_ACCOUNT)?,
-            // A VLAN may be on its way out, or lack this version of IP.
-            Err(error) if !is_own && error != ENOMEM => {}
-            Err(error) => return Err(error),
+    }
+}
+
+impl Group {
+    /// Has the stack take the group's packets on these interfaces, and on no other.
+    fn subscribe(&mut self, device: &Device, interfaces: &[Arc<Interface>]) -> Result {
+        let subscriptions = &mut self.subscriptions;
+        subscriptions.retain(|it| interfaces.iter().any(|interface| it.is_on(interface)));
+        let mut result = Ok(());
+        for (position, interface) in interfaces.iter().enumerate() {
+            if subscriptions.iter().any(|it| it.is_on(interface)) {
+                continue;
+            }
+            match device.common.multicast.join(interface, self.name.1) {
+                Ok(subscription) => subscriptions.push(subscription, GFP_KERNEL_ACCOUNT)?,
+                // One above the port may be on its way out, or lack this version of IP.
+                Err(error) if position != 0 && error != ENOMEM => {}
+                Err(error) => result = Err(error),
+            }
+        }
+        result
+    }
+}
+
+/// Runs when a device has gained an address, whose interface may be new or in a new namespace.
+pub(crate) struct Rejoin(pub(crate) Arc<Device>);
+
+impl Handler for Rejoin {
+    fn run(&self) {
+        let device = &self.0;
+        let mut joined = device.groups.joined.lock();
+        for groups in joined.chunk_by_mut(|one, next| one.name.0 == next.name.0) {
+            let port = groups.first().and_then(|it| device.port(it.name.0.into()));
+            // Nobody can be told of a failure. The next address brings another try.
+            if let Some(Ok(interfaces)) = port.map(|port| interfaces_of(device, port)) {
+                for group in groups {
+                    let _ = group.subscribe(device, &interfaces);
+                }
+            }
         }
     }
 }
@@ -124,11 +171,12 @@ impl Groups {
             Err(_) if joined.len() >= MAX_GROUPS as usize => return Err(ENOMEM),
             Err(index) => {
                 joined.reserve(1, GFP_KERNEL)?;
-                let group = Group {
+                let mut group = Group {
                     name,
                     members: 1,
-                    _subscriptions: subscribe(device, port, address)?,
+                    subscriptions: KVec::new(),
                 };
+                group.subscribe(device, &interfaces_of(device, port)?)?;
                 (joined.insert_within_capacity(index, group)).map_err(|_| ENOMEM)?;
             }
         }

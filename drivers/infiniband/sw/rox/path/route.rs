@@ -89,6 +89,7 @@ impl Route {
             traffic_class: self.av.traffic_class,
             flow_label: self.av.flow_label,
             hop_limit: self.av.hop_limit,
+            priority: self.av.sl,
         }
     }
 }

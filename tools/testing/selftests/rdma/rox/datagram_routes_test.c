@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Datagrams and the network: VLANs, groups, slow links and dead neighbours. */
+#include <arpa/inet.h>
+#include <net/if.h>
+
 #include "lib/capture.h"
 #include "lib/harness.h"
 
@@ -196,6 +199,46 @@ TEST_F(plain, device_joins_as_many_groups_as_it_promises)
 	ASSERT_EQ(0, ibv_attach_mcast(b->qp, nth_group(count), 0));
 	end_advance_with(a, qp_attr(a, nth_group(count), MULTICAST_QPN), IBV_QPS_RTS);
 	EXPECT_TRUE(transfers(a, IBV_WR_SEND, 0, 100));
+}
+
+TEST_F(plain, member_hears_a_vlan_that_comes_later)
+{
+	static const char group[] = "233.252.0.1";
+	struct end *b = &self->pair->b;
+	union ibv_gid gid;
+	struct end a;
+
+	parse_gid(group, &gid);
+	ASSERT_EQ(0, ibv_attach_mcast(b->qp, &gid, 0));
+	add_vlan(&host_b, "198.51.100.2", "24");
+	add_vlan(&host_a, "198.51.100.1", "24");
+	ASSERT_TRUE(WAIT_FOR(is_in_group(&host_b, "top", group)));
+
+	end_create(&a, port_open(DEVICE_A, "198.51.100.1"), UD);
+	a.peer = b;
+	b->peer = &a;
+	end_advance_with(&a, qp_attr(&a, &gid, MULTICAST_QPN), IBV_QPS_RTS);
+	EXPECT_TRUE(transfers(&a, IBV_WR_SEND, 0, 100));
+}
+
+TEST_F(plain, group_is_source_specific_again_once_left)
+{
+	struct group_source_req req = { .gsr_interface = if_nametoindex(host_a.netdev) };
+	struct sockaddr_in *source = (void *)&req.gsr_source, *group = (void *)&req.gsr_group;
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	union ibv_gid gid;
+
+	*source = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = inet_addr("192.0.2.7") };
+	*group = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = inet_addr("232.1.1.1") };
+	ASSERT_EQ(0, setsockopt(fd, IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP, &req, sizeof(req)));
+	parse_gid("232.1.1.1", &gid);
+	ASSERT_EQ(0, ibv_attach_mcast(self->pair->a.qp, &gid, 0));
+	ASSERT_EQ(0, ibv_detach_mcast(self->pair->a.qp, &gid, 0));
+
+	/* Only a group that is any-source gets through from a source that nobody named. */
+	EXPECT_EQ(0, run("ip route get 232.1.1.1 from 192.0.2.7 iif %s >/dev/null", host_a.netdev));
+	EXPECT_NE(0, run("ip route get 232.1.1.1 from 192.0.2.8 iif %s >/dev/null 2>&1",
+			 host_a.netdev));
 }
 
 TEST_F(plain, wrong_qkey_counts_at_the_port)

@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Network namespaces, with the RDMA core in each of its modes. */
 #include <net/if.h>
+#include <sched.h>
 
 #include "lib/crossing.h"
 #include "lib/harness.h"
 
 #define CONTAINER_ADDR "2001:db8::3"
 #define PEER_ADDR "2001:db8::2"
+
+/* Several times what a QP may have waiting in this host. */
+#define FLOOD 1000
+#define PARKED 20
 
 FIXTURE(netns) {
 	int initial;
@@ -126,53 +131,6 @@ TEST_F(netns, qp_outlives_the_namespace_of_its_address)
 	pair_destroy(pair);
 }
 
-/* It must be alone in the qdisc: a packet of the stack's own would keep the namespace. */
-static bool parks_a_datagram(struct end *end)
-{
-	__u64 dropped = counted(end->port, ROX_COUNTER_TX_DROP_STACK);
-
-	ns_enter(host_a.ns);
-	run_tc("qdisc replace dev top root noqueue\n"
-	       "qdisc replace dev top root netem delay 1000s limit 1");
-	REQUIRE(!post(end, IBV_WR_SEND, 1, 0, 100) && succeeds(end, 1));
-	return !run("tc -s qdisc show dev top | grep -q 'backlog .* 1p'") &&
-	       counted(end->port, ROX_COUNTER_TX_DROP_STACK) == dropped;
-}
-
-/* A bridge's qdisc keeps a packet's route, and an IPv6 route points into its namespace. */
-TEST_F(netns, packet_outlives_the_namespace_of_its_route)
-{
-	int container = ns_create();
-	struct port *inner;
-	struct pair *pair;
-
-	ns_enter(host_a.ns);
-	run_ip("link add top up type bridge\nlink set %s master top\n"
-	       "link add inner link top type macvlan\nlink set inner netns /proc/self/fd/%d",
-	       host_a.netdev, container);
-	ns_enter(container);
-	run_ip("link set inner up\naddress add " CONTAINER_ADDR "/64 dev inner\n"
-	       "neighbour add " PEER_ADDR " lladdr 02:00:00:00:00:02 dev inner");
-
-	/* The QP is not made in the container, so it cannot pay for the packet. */
-	inner = open_in(host_a.ns, DEVICE_A, CONTAINER_ADDR);
-	pair = pair_create(inner, open_in(host_b.ns, DEVICE_B, PEER_ADDR),
-			   OPTIONS(.type = IBV_QPT_UD));
-	end_advance(&pair->a, IBV_QPS_RTS);
-	ASSERT_TRUE(WAIT_FOR(parks_a_datagram(&pair->a)));
-	pair_destroy(pair);
-
-	/* A namespace is freed only when later ones go. */
-	close(container);
-	for (int i = 0; i < 5; i++) {
-		close(ns_create());
-		run_ip("link add there type veth peer name here netns /proc/self/fd/%d", host_a.ns);
-		ns_enter(host_a.ns);
-		ASSERT_TRUE(WAIT_FOR(!if_nametoindex("here")));
-	}
-	run_tc("qdisc delete dev top root");
-}
-
 TEST_F(netns, address_is_refused_where_the_udp_port_is_taken)
 {
 	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_port = htons(ROCE_PORT) };
@@ -192,4 +150,109 @@ TEST_F(netns, address_is_refused_where_the_udp_port_is_taken)
 	EXPECT_TRUE(logged(log, NULL));
 }
 
-TEST_MAIN(bed_init, "ping", "tc", "CONFIG_BRIDGE", "CONFIG_MACVLAN", "CONFIG_NET_SCH_NETEM")
+/* The QP is made in one namespace, and sends in another. */
+TEST_F(netns, slow_link_loses_no_datagram_of_a_container)
+{
+	struct port *inner, *peer;
+	struct pair *pair;
+
+	create_container();
+	configure_container();
+	peer = open_in(host_b.ns, DEVICE_B, PEER_ADDR);
+	inner = open_in(host_a.ns, DEVICE_A, CONTAINER_ADDR);
+	pair = pair_connect(inner, peer, OPTIONS(.type = IBV_QPT_UD));
+
+	/* It holds what the QP may have waiting, and half of what it sends. */
+	run_tc("qdisc add dev %s root tbf rate 4mbit burst 4k limit 512k", host_a.netdev);
+	for (int id = 0; id < FLOOD; id++)
+		ASSERT_TRUE(!post(&pair->a, IBV_WR_SEND, id, 0, MTU) && succeeds(&pair->a, id));
+	EXPECT_TRUE(counts(peer, ROX_COUNTER_OUT_OF_BUFFER, FLOOD));
+}
+
+/* A container has a macvlan on a bridge, whose qdisc would keep each packet's route. */
+FIXTURE(parked) {
+	int container;
+	struct pair *pair;
+};
+
+FIXTURE_VARIANT(parked) {
+	const char *addr, *peer;
+	int prefix;
+};
+
+FIXTURE_VARIANT_ADD(parked, ipv6) { CONTAINER_ADDR, PEER_ADDR, 64 };
+FIXTURE_VARIANT_ADD(parked, ipv4) { "192.0.2.3", "192.0.2.2", 24 };
+
+FIXTURE_SETUP(parked)
+{
+	cpu_set_t cpus;
+
+	/* Each CPU has its own copy of a route. */
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	ASSERT_EQ(0, sched_setaffinity(0, sizeof(cpus), &cpus));
+
+	self->container = ns_create();
+	hosts_create(&host_a, &host_b, 1500);
+	bed_create_devices("");
+	ns_enter(host_b.ns);
+	run_ip("address add " PEER_ADDR "/64 dev %s", host_b.netdev);
+	ns_enter(host_a.ns);
+	run_ip("link add top up type bridge\nlink set %s master top\n"
+	       "link add inner link top type macvlan\nlink set inner netns /proc/self/fd/%d",
+	       host_a.netdev, self->container);
+	ns_enter(self->container);
+	/* The stack's own packets have the same fault, so the interface must send none. */
+	run_ip("link set inner arp off addrgenmode none\nlink set inner up\n"
+	       "address add %s/%d dev inner\n"
+	       "neighbour add %s lladdr 02:00:00:00:00:02 dev inner", variant->addr,
+	       variant->prefix, variant->peer);
+	self->pair = pair_create(open_in(host_a.ns, DEVICE_A, variant->addr),
+				 port_open(DEVICE_B, variant->peer), OPTIONS(.type = IBV_QPT_UD));
+	end_advance(&self->pair->a, IBV_QPS_RTS);
+}
+
+FIXTURE_TEARDOWN_PARENT(parked)
+{
+	devices_remove();
+}
+
+/* Returns how many references the route to an address has. */
+static int route_users(const char *addr)
+{
+	FILE *output = popen(format("ip -s route get %s | grep -o 'users [0-9]*'", addr), "r");
+	int users;
+
+	REQUIRE(output && fscanf(output, "users %d", &users) == 1 && !pclose(output));
+	return users;
+}
+
+/* Freeing an IPv6 route touches its namespace. KASAN sees if that has gone. */
+TEST_F(parked, packet_outlives_the_namespace_of_its_route)
+{
+	struct end *end = &self->pair->a;
+
+	/* Both copies of each packet lose their socket, which would keep the namespace's memory. */
+	run_tc("qdisc add dev top root netem delay 1000s duplicate 100%% corrupt 100%%");
+	for (int id = 0; id < PARKED; id++)
+		ASSERT_TRUE(!post(end, IBV_WR_SEND, id, 0, 100) && succeeds(end, id));
+	ASSERT_EQ(0, run("tc -s qdisc show dev top | grep -q 'backlog .* [4-9][0-9]p'"));
+	ns_enter(self->container);
+	if (strchr(variant->peer, ':'))
+		EXPECT_LT(route_users(variant->peer), PARKED);
+	ns_enter(host_a.ns);
+	pair_destroy(self->pair);
+
+	/* A namespace is freed only when later ones go. */
+	close(self->container);
+	for (int i = 0; i < 5; i++) {
+		close(ns_create());
+		run_ip("link add there type veth peer name here netns /proc/self/fd/%d", host_a.ns);
+		ns_enter(host_a.ns);
+		ASSERT_TRUE(WAIT_FOR(!if_nametoindex("here")));
+	}
+	run_tc("qdisc delete dev top root");
+}
+
+TEST_MAIN(bed_init, "ping", "tc", "CONFIG_BRIDGE", "CONFIG_MACVLAN", "CONFIG_NET_SCH_NETEM",
+	  "CONFIG_NET_SCH_TBF")

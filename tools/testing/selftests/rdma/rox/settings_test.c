@@ -162,7 +162,7 @@ TEST_F(settings, enable_refuses_with_the_cause)
 	} rows[] = {
 		{ "", "", EINVAL },
 		{ "d1 d2 d1", "", EINVAL },
-		{ "lo", "", EINVAL },
+		{ "lo", "", 0 },
 		{ "d1 missing", "", ENODEV },
 		{ "veth_b", "", ENODEV },
 		{ "d1", "clock_bits=48 clock_start=0x1000000000000", ERANGE },
@@ -283,8 +283,6 @@ TEST_F(settings, link_refuses_with_the_cause)
 	} rows[] = {
 		{ DEVICE_B, "d1", EEXIST, "a rox port already" },
 		{ NAME, "d2", EEXIST, "has that name" },
-		{ DEVICE_B, "lo", EINVAL, "only Ethernet" },
-		{ DEVICE_B, "tun0", EINVAL, "only Ethernet" },
 	};
 	int log = log_open();
 
@@ -387,7 +385,7 @@ TEST(gid_table_has_the_size_that_the_parameter_gives)
 
 static void setup(void)
 {
-	const char *commands = "tuntap add tun0 mode tun\n";
+	const char *commands = "";
 
 	bed_create_hosts();
 	for (int i = 1; i <= 8; i++)
@@ -395,4 +393,4 @@ static void setup(void)
 	run_ip("%s", commands);
 }
 
-TEST_MAIN(setup, "rmmod", "CONFIG_TUN")
+TEST_MAIN(setup, "rmmod")

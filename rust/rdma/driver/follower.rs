@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes ports follow their netdevs, wherever the core does not.
+//!
+//! The core fills a GID table from any interface when it registers a device. After that it looks
+//! only at events of Ethernet interfaces.
+
+use super::devices::Devices;
+use crate::{
+    bindings,
+    deferred::{
+        Handler,
+        Work, //
+    },
+    device::Driver,
+    net::{
+        self,
+        AddressWatcher,
+        NetDevice,
+        Watcher, //
+    },
+    port::LinkState, //
+};
+use kernel::sync::Arc;
+
+/// Passes the events of netdevs on to their ports.
+pub(super) struct Follower<T>(pub(super) Arc<Devices<T>>);
+
+impl<T: Driver> Watcher for Follower<T> {
+    fn unregistering(&self, netdev: &NetDevice) {
+        if !netdev.is_ethernet() {
+            // It can be above any port, and each GID keeps it from being freed.
+            for device in self.0.iter() {
+                for port in device.ports() {
+                    // SAFETY: The device is registered and has that port, and the netdev is valid.
+                    unsafe {
+                        bindings::roce_del_all_netdev_gids(device.as_raw(), port, netdev.as_raw())
+                    };
+                }
+            }
+        }
+        // One that only changes namespace stays registered.
+        if let Some((device, _)) = self.0.find(netdev).filter(|_| !netdev.is_registered()) {
+            // SAFETY: The device is registered. Removal takes the RTNL, so it has to be queued.
+            unsafe { bindings::ib_unregister_device_queued(device.as_raw()) };
+        }
+    }
+
+    fn placed(&self, netdev: &NetDevice) {
+        if let Some((device, port)) = self.0.find(netdev) {
+            device.data().link_placed(port, netdev);
+        }
+    }
+
+    fn changed(&self, netdev: &NetDevice) {
+        if let Some((device, port)) = self.0.find(netdev) {
+            device.data().link_changed(port, LinkState::of(netdev));
+            // The core leaves out bonds, and all but one of the devices on a netdev. This reports
+            // only a change, so the others do not get their event twice.
+            // SAFETY: The device is registered, and the netdev is valid.
+            unsafe { bindings::ib_dispatch_port_state_event(device.as_raw(), netdev.as_raw()) };
+        }
+    }
+}
+
+/// Brings the GID table of each port that is not on Ethernet up to date.
+pub(super) struct Rescan<T>(pub(super) Arc<Devices<T>>);
+
+impl<T: Driver> Handler for Rescan<T> {
+    fn run(&self) {
+        for device in self.0.iter() {
+            let is_ours = |port: &u32| device.netdev(*port).is_some_and(|it| !it.is_ethernet());
+            for port in device.ports().filter(is_ours) {
+                net::with_rtnl(|| {
+                    // The default GID, at index 0, stands for no address.
+                    for index in 1..device.data().gid_table_size().into() {
+                        // SAFETY: The device is registered, and we hold the RTNL.
+                        unsafe { bindings::gid_delete_if_stale(device.as_raw(), port, index) };
+                    }
+                });
+                device.add_missing_gids(port);
+            }
+        }
+    }
+}
+
+impl<T: Driver> AddressWatcher for Work<Rescan<T>> {
+    fn address_changed(&self, netdev: &NetDevice) {
+        if !netdev.is_ethernet() {
+            self.schedule();
+        }
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/inetdevice.h>
+#include <net/addrconf.h>
+#include <rdma/ib_cache.h>
+
+int rdma_helper_register_address_notifier(struct notifier_block *block, bool ipv6)
+{
+	return ipv6 ? register_inet6addr_notifier(block) :
+		      register_inetaddr_notifier(block);
+}
+
+void rdma_helper_unregister_address_notifier(struct notifier_block *block, bool ipv6)
+{
+	if (ipv6)
+		unregister_inet6addr_notifier(block);
+	else
+		unregister_inetaddr_notifier(block);
+}
+
+struct net_device *rdma_helper_address_notifier_dev(void *address, bool ipv6)
+{
+	return ipv6 ? ((struct inet6_ifaddr *)address)->idev->dev :
+		      ((struct in_ifaddr *)address)->ifa_dev->dev;
+}
+
+/* Looks at the local or the remote end of each address. Needs the RCU read lock. */
+static bool netdev_has_ipv4(const struct net_device *ndev, __be32 addr, bool remote)
+{
+	struct in_device *in_dev = __in_dev_get_rcu(ndev);
+	const struct in_ifaddr *ifa;
+
+	if (!in_dev)
+		return false;
+
+	in_dev_for_each_ifa_rcu(ifa, in_dev)
+		if ((remote ? ifa->ifa_address : ifa->ifa_local) == addr)
+			return true;
+	return false;
+}
+
+/* The core makes the GID for a point-to-point IPv4 address from its remote end. */
+bool rdma_helper_gid_is_remote(const struct ib_gid_attr *attr)
+{
+	const struct in6_addr *addr = (const void *)&attr->gid;
+	struct net_device *ndev;
+
+	guard(rcu)();
+	ndev = rcu_dereference(attr->ndev);
+	return ndev && ipv6_addr_v4mapped(addr) &&
+	       netdev_has_ipv4(ndev, addr->s6_addr32[3], true) &&
+	       !netdev_has_ipv4(ndev, addr->s6_addr32[3], false);
+}
+
+/* Tells whether a GID's address has gone from an interface that the core ignores. */
+static bool gid_is_stale(const struct ib_gid_attr *attr)
+{
+	const struct in6_addr *addr = (const void *)&attr->gid;
+	struct net_device *ndev;
+
+	guard(rcu)();
+	ndev = rcu_dereference(attr->ndev);
+	if (!ndev || ndev->type == ARPHRD_ETHER)
+		return false;
+	if (ipv6_addr_v4mapped(addr))
+		return !netdev_has_ipv4(ndev, addr->s6_addr32[3], true);
+	return IS_ENABLED(CONFIG_IPV6) && ipv6_mod_enabled() &&
+	       !ipv6_chk_addr_and_flags(dev_net(ndev), addr, ndev, false, true, 0);
+}
+
+/* Deletes the entry at @index if it is stale. Needs the RTNL. */
+void rdma_helper_gid_delete_if_stale(struct ib_device *device, u32 port, int index)
+{
+	struct ib_gid_attr *attr = (void *)rdma_get_gid_attr(device, port, index);
+
+	if (IS_ERR(attr))
+		return;
+
+	/*
+	 * A driver can only delete all GIDs of a netdev. Adding the others again
+	 * would change their indices under their users, so this one is first given
+	 * to a netdev that has no other. The core keeps its reference to the real
+	 * one apart from this pointer.
+	 */
+	if (gid_is_stale(attr)) {
+		struct net_device __rcu *ndev = RCU_INITIALIZER(rcu_access_pointer(attr->ndev));
+
+		if (ndev && try_cmpxchg(&attr->ndev, &ndev, RCU_INITIALIZER(blackhole_netdev)))
+			roce_del_all_netdev_gids(device, port, blackhole_netdev);
+	}
+	rdma_put_gid_attr(attr);
+}
+
+/* Empties the GID tables of a device that the core no longer updates. */
+void rdma_helper_delete_gids(struct ib_device *device)
+{
+	const struct ib_gid_attr *attr;
+	u32 port;
+
+	rdma_for_each_port(device, port) {
+		if (!device->port_data || !device->port_data[port].cache.gid)
+			continue;
+		for (int i = 0; i < device->port_data[port].immutable.gid_tbl_len; i++) {
+			attr = rdma_get_gid_attr(device, port, i);
+			if (IS_ERR(attr))
+				continue;
+			roce_del_all_netdev_gids(device, port, rcu_access_pointer(attr->ndev));
+			rdma_put_gid_attr(attr);
+		}
+	}
+	/* The core frees the entries from there. */
+	flush_workqueue(ib_wq);
+}
+
+bool rdma_helper_has_default_gid(struct ib_device *device, u32 port)
+{
+	union ib_gid gid;
+
+	return !rdma_query_gid(device, port, 0, &gid);
+}
+
+/* Tells whether a GID is a default one that has been deleted. @attr may be NULL. */
+bool rdma_helper_gid_is_deleted_default(const struct ib_gid_attr *attr)
+{
+	return attr && !attr->index && !rcu_access_pointer(attr->ndev);
+}
+
+/*
+ * Tells whether the GID's interface gets a port's multicast frames for itself.
+ * A macvlan or an ipvlan above the port gets only copies.
+ */
+bool rdma_helper_gid_takes_frames(const struct ib_gid_attr *attr)
+{
+	struct net_device *ndev, *own = ib_device_get_netdev(attr->device, attr->port_num);
+
+	dev_put(own);
+	guard(rcu)();
+	ndev = rcu_dereference(attr->ndev);
+	return ndev && (ndev == own || is_vlan_dev(ndev) || netif_is_lag_master(ndev) ||
+			netif_is_bridge_master(ndev) || netif_is_ovs_master(ndev));
+}
