@@ -20,7 +20,7 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.create_ah = Some(create::<T>);
     ops.create_user_ah = Some(create::<T>);
     ops.query_ah = Some(query);
-    ops.destroy_ah = Some(destroy);
+    ops.destroy_ah = Some(destroy::<T>);
 }
 
 /// # Safety
@@ -60,7 +60,9 @@ unsafe extern "C" fn query(ah: *mut bindings::ib_ah, attr: *mut bindings::rdma_a
 /// # Safety
 ///
 /// Must be called by the core, as installed.
-unsafe extern "C" fn destroy(ah: *mut bindings::ib_ah, _flags: u32) -> c_int {
+unsafe extern "C" fn destroy<T: Driver>(ah: *mut bindings::ib_ah, _flags: u32) -> c_int {
+    // SAFETY: The handle is live, and so are its device and its GID entry.
+    unsafe { device::release_gid::<T>((*ah).device, (*ah).sgid_attr) };
     // SAFETY: The handle is live and no longer used. Only a process's can have shared memory, and
     // destroying that one may sleep.
     unsafe { Raw::destroy(ah, core::ptr::null_mut()) }

@@ -118,6 +118,25 @@ pub(crate) unsafe fn quotas<'a, T: Driver>(
     unsafe { &(*device.cast::<Raw<T>>()).quotas[usize::from(udata.is_null())] }
 }
 
+/// Must be called when an object that refers to the GID `entry`, which may be null, is destroyed.
+///
+/// It does not sleep.
+///
+/// # Safety
+///
+/// As for [`data`], and `entry` must be null or valid.
+pub(crate) unsafe fn release_gid<T: Driver>(
+    device: *mut bindings::ib_device,
+    entry: *const bindings::ib_gid_attr,
+) {
+    // SAFETY: By the safety requirements. The work is initialised for as long as the data is.
+    unsafe {
+        if bindings::gid_is_deleted_default(entry) {
+            (*device.cast::<Raw<T>>()).restorer.schedule();
+        }
+    }
+}
+
 /// Returns the `struct device` whose reference count keeps the memory of `device`.
 ///
 /// # Safety

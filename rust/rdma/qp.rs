@@ -319,6 +319,8 @@ unsafe extern "C" fn destroy<T: Driver>(
     qp: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
+    // SAFETY: The QP is live, and so are its device and its GID entry.
+    unsafe { device::release_gid::<T>((*qp).device, (*qp).av_sgid_attr) };
     // SAFETY: The QP is live. A handler can call verbs until it is silenced, and then nobody does.
     unsafe { Raw::<T>::destroy_after(qp, udata, |data| data.upcall.close()) }
 }

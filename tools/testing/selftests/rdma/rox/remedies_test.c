@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Trouble that the RDMA core causes for any device, and that the manual's remedies work. */
+#include <arpa/inet.h>
+
+#include "lib/crossing.h"
+#include "lib/harness.h"
+
+#define UD OPTIONS(.type = IBV_QPT_UD)
+#define GID_0(device) read_file(SYSFS "/" device "/ports/1/gids/0")
+
+FIXTURE(manager) {
+};
+
+FIXTURE_SETUP(manager)
+{
+	ns_create();
+	run_ip("link set lo up\nlink add dummy0 up type dummy\n"
+	       "address add 192.0.2.1/24 dev dummy0");
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "lo"));
+}
+
+FIXTURE_TEARDOWN_PARENT(manager)
+{
+	devices_remove();
+}
+
+static int rping_client(const char *addr)
+{
+	return run("exec timeout 60 rping -c -V -C 1 -a %s >/dev/null 2>&1", addr);
+}
+
+TEST_F(manager, connects_to_a_dummy_in_place_of_lo)
+{
+	FILE *server;
+
+	ASSERT_EQ(0, link_add(DEVICE_B, "rox", "dummy0"));
+	server = popen("exec timeout 60 rping -s -V -C 1 -a 0.0.0.0 2>/dev/null", "w");
+	ASSERT_NE(NULL, server);
+	/* It is refused until the server listens. */
+	EXPECT_TRUE(WAIT_FOR(!rping_client("192.0.2.1")));
+	EXPECT_EQ(0, pclose(server));
+}
+
+FIXTURE(failover) {
+	struct port *a, *b;
+};
+
+/* A's port is on a bond of two veths, whose other ends B has in a bridge. */
+FIXTURE_SETUP(failover)
+{
+	host_b = (struct host){ ns_create(), "bridge0", host_b.addr };
+	host_a = (struct host){ ns_create(), "bond0", host_a.addr };
+	run_ip("link add bond0 type bond mode active-backup\n"
+	       "link add one index 50 master bond0 type veth peer one index 51 netns %s\n"
+	       "link add two index 52 master bond0 type veth peer two index 53 netns %s\n"
+	       "link set bond0 up\naddress add %s/24 dev bond0",
+	       format("/proc/self/fd/%d", host_b.ns), format("/proc/self/fd/%d", host_b.ns),
+	       host_a.addr);
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "bond0"));
+	ns_enter(host_b.ns);
+	run_ip("link add bridge0 up address 02:00:00:00:00:02 type bridge\n"
+	       "link set one up master bridge0\nlink set two up master bridge0\n"
+	       "address add %s/24 dev bridge0", host_b.addr);
+	ASSERT_EQ(0, link_add(DEVICE_B, "rox", "bridge0"));
+	ns_enter(host_a.ns);
+	ASSERT_TRUE(answers_ping(NULL, host_b.addr));
+	ASSERT_TRUE(answers_ping("bond0", GID_0(DEVICE_B)));
+	self->a = port_open(DEVICE_A, GID_0(DEVICE_A));
+	self->b = port_open(DEVICE_B, GID_0(DEVICE_B));
+	ASSERT_EQ(0, self->a->gid_index);
+}
+
+FIXTURE_TEARDOWN_PARENT(failover)
+{
+	devices_remove();
+}
+
+static bool has_gid_0(struct port *port)
+{
+	struct ibv_gid_entry entry;
+
+	return !ibv_query_gid_ex(port->ctx, 1, 0, &entry, 0);
+}
+
+/* The core deletes every GID of the bond, and adds them again. */
+static void fail_over(void)
+{
+	run_ip("link set bond0 type bond active_slave two\naddress add 192.0.2.9/24 dev bond0");
+	/* Its work is in order, so it has finished when it has this address. */
+	port_close(port_open(DEVICE_A, "192.0.2.9"));
+	REQUIRE(answers_ping(NULL, host_b.addr));
+}
+
+TEST_F(failover, gid_index_0_returns_when_its_users_have_gone)
+{
+	struct pair *connected = pair_connect(self->a, self->b, OPTIONS());
+	struct pair *datagrams = pair_connect(self->a, self->b, UD);
+
+	fail_over();
+	EXPECT_TRUE(transfers(&connected->a, IBV_WR_SEND, 0, 3 * MTU));
+	EXPECT_TRUE(transfers(&datagrams->a, IBV_WR_SEND, 0, MTU));
+	EXPECT_TRUE(transfers(&datagrams->b, IBV_WR_SEND, 0, MTU));
+
+	/* Until then, the same address is at another index. */
+	EXPECT_FALSE(has_gid_0(self->a));
+	EXPECT_TRUE(exchanges(port_open(DEVICE_A, inet_ntop(AF_INET6, &self->a->gid,
+							    (char[64]){}, 64)),
+			      &host_a, self->b, &host_b));
+
+	pair_destroy(datagrams);
+	pair_destroy(connected);
+	ASSERT_TRUE(WAIT_FOR(has_gid_0(self->a)));
+	EXPECT_TRUE(exchanges(self->a, &host_a, self->b, &host_b));
+}
+
+TEST_F(failover, gid_index_0_returns_after_an_address_handle)
+{
+	struct pair *pair = pair_connect(self->a, self->b, UD);
+
+	fail_over();
+	pair_destroy(pair);
+	EXPECT_TRUE(WAIT_FOR(has_gid_0(self->a)));
+}
+
+/* The address comes back at another index, since the handle keeps the old one. */
+TEST_F(failover, address_handle_outlives_its_index)
+{
+	struct port *a = port_open(DEVICE_A, host_a.addr);
+	struct pair *pair = pair_connect(a, port_open(DEVICE_B, host_b.addr), UD);
+
+	fail_over();
+	EXPECT_NE(a->gid_index, port_open(DEVICE_A, host_a.addr)->gid_index);
+	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, MTU));
+}
+
+TEST_MAIN(bed_init, "ping", "rping", "CONFIG_BONDING", "CONFIG_BRIDGE",
+	  "CONFIG_INFINIBAND_ADDR_TRANS")
