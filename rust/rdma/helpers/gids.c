@@ -39,7 +39,7 @@ static bool netdev_has_ipv4(const struct net_device *ndev, __be32 addr, bool rem
 	return false;
 }
 
-/* The core makes the GID for a point-to-point IPv4 address from its remote end. */
+/* A core may make the GID for a point-to-point IPv4 address from its remote end. */
 bool rdma_helper_gid_is_remote(const struct ib_gid_attr *attr)
 {
 	const struct in6_addr *addr = (const void *)&attr->gid;
@@ -63,7 +63,8 @@ static bool gid_is_stale(const struct ib_gid_attr *attr)
 	if (!ndev || ndev->type == ARPHRD_ETHER)
 		return false;
 	if (ipv6_addr_v4mapped(addr))
-		return !netdev_has_ipv4(ndev, addr->s6_addr32[3], true);
+		return !netdev_has_ipv4(ndev, addr->s6_addr32[3], true) &&
+		       !netdev_has_ipv4(ndev, addr->s6_addr32[3], false);
 	return IS_ENABLED(CONFIG_IPV6) && ipv6_mod_enabled() &&
 	       !ipv6_chk_addr_and_flags(dev_net(ndev), addr, ndev, false, true, 0);
 }

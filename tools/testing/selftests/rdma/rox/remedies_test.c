@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Trouble that the RDMA core causes for any device, and that the manual's remedies work. */
+/* Trouble that the kernel causes for any device, and that the manual's remedies work. */
 #include <arpa/inet.h>
+#include <sched.h>
 
 #include "lib/crossing.h"
 #include "lib/harness.h"
@@ -24,21 +25,79 @@ FIXTURE_TEARDOWN_PARENT(manager)
 	devices_remove();
 }
 
-static int rping_client(const char *addr)
+static bool manager_connects(const char *addr)
 {
-	return run("exec timeout 60 rping -c -V -C 1 -a %s >/dev/null 2>&1", addr);
+	FILE *server = popen("exec timeout 60 rping -s -V -C 1 -a 0.0.0.0 2>/dev/null", "w");
+	bool connected;
+
+	REQUIRE(server);
+	/* It is refused until the server listens. */
+	connected = WAIT_FOR(!run("exec timeout 60 rping -c -V -C 1 -a %s >/dev/null 2>&1", addr));
+	return !pclose(server) && connected;
 }
 
 TEST_F(manager, connects_to_a_dummy_in_place_of_lo)
 {
-	FILE *server;
-
 	ASSERT_EQ(0, link_add(DEVICE_B, "rox", "dummy0"));
-	server = popen("exec timeout 60 rping -s -V -C 1 -a 0.0.0.0 2>/dev/null", "w");
-	ASSERT_NE(NULL, server);
-	/* It is refused until the server listens. */
-	EXPECT_TRUE(WAIT_FOR(!rping_client("192.0.2.1")));
-	EXPECT_EQ(0, pclose(server));
+	EXPECT_TRUE(manager_connects("192.0.2.1"));
+}
+
+/* Each of these needs a patch to the kernel, and so fails without it. */
+FIXTURE(mended) {
+};
+
+FIXTURE_SETUP(mended)
+{
+	ns_create();
+	run_ip("link set lo up");
+}
+
+FIXTURE_TEARDOWN_PARENT(mended)
+{
+	devices_remove();
+}
+
+/* "RDMA/cma: Find a RoCE port on any kind of netdev" */
+TEST_F(mended, manager_connects_without_ethernet)
+{
+	run_ip("address add 192.0.2.1 dev lo");
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "lo"));
+	EXPECT_TRUE(manager_connects("192.0.2.1"));
+}
+
+/* "RDMA/core: Make a GID from the local end of an IPv4 address" */
+TEST_F(mended, point_to_point_address_has_a_gid)
+{
+	run_ip("link add dummy0 up type dummy\naddress add 192.0.2.1 peer 192.0.2.2 dev dummy0");
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "dummy0"));
+	EXPECT_STREQ("0000:0000:0000:0000:0000:ffff:c000:0201",
+		     read_file(SYSFS "/" DEVICE_A "/ports/1/gids/1"));
+}
+
+/* "net: Do not queue a packet with another namespace's route" */
+TEST_F(mended, queued_packet_keeps_no_foreign_route)
+{
+	struct sockaddr_in6 peer = { .sin6_family = AF_INET6, .sin6_port = htons(9) };
+	int host = ns_current(), container = ns_create(), fd = socket(AF_INET6, SOCK_DGRAM, 0);
+	cpu_set_t cpus;
+
+	/* Each CPU has its own copy of a route. */
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	ASSERT_EQ(0, sched_setaffinity(0, sizeof(cpus), &cpus));
+	ns_enter(host);
+	run_ip("link add top up type bridge\nlink add dummy0 up master top type dummy\n"
+	       "link add inner link top netns /proc/self/fd/%d type macvlan", container);
+	run_tc("qdisc add dev top root netem delay 1000s");
+	ns_enter(container);
+	run_ip("link set inner arp off up\naddress add 2001:db8::1/64 dev inner");
+
+	inet_pton(AF_INET6, "2001:db8::2", &peer.sin6_addr);
+	for (int i = 0; i < 20; i++)
+		ASSERT_EQ(1, sendto(fd, "", 1, 0, (struct sockaddr *)&peer, sizeof(peer)));
+	EXPECT_EQ(0, run("ip -s route get 2001:db8::2 | grep -qw 'users [0-9]'"));
+	ns_enter(host);
+	EXPECT_EQ(0, run("tc -s qdisc show dev top | grep -q 'backlog .* [2-9][0-9]p'"));
 }
 
 FIXTURE(failover) {
@@ -133,5 +192,5 @@ TEST_F(failover, address_handle_outlives_its_index)
 	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, MTU));
 }
 
-TEST_MAIN(bed_init, "ping", "rping", "CONFIG_BONDING", "CONFIG_BRIDGE",
-	  "CONFIG_INFINIBAND_ADDR_TRANS")
+TEST_MAIN(bed_init, "ping", "rping", "tc", "CONFIG_BONDING", "CONFIG_BRIDGE",
+	  "CONFIG_INFINIBAND_ADDR_TRANS", "CONFIG_MACVLAN", "CONFIG_NET_SCH_NETEM")
