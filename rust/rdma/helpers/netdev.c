@@ -54,6 +54,15 @@ int rdma_helper_netdev_vrf_index(struct net_device *ndev)
 	return l3mdev_master_ifindex(ndev);
 }
 
+/* The same for a netdev in the namespace of a socket, which may have gone. */
+int rdma_helper_socket_netdev_vrf_index(const struct socket *sock, int ifindex)
+{
+	struct net *net = sock_net(sock->sk);
+
+	guard(rcu)();
+	return check_net(net) ? l3mdev_master_ifindex_by_index(net, ifindex) : 0;
+}
+
 /* @cursor begins as NULL. Needs the RTNL. */
 struct net_device *rdma_helper_netdev_next_lower(struct net_device *ndev,
 						 struct list_head **cursor)

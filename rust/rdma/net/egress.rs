@@ -29,8 +29,8 @@ use kernel::{
 
 /// # Invariants
 ///
-/// `raw` comes from `egress_hook_add` for `netdev`. It is dropped under the RTNL, before that netdev
-/// goes or changes namespace.
+/// `raw` comes from `egress_hook_add` for `netdev`. It is dropped under the RTNL, before that
+/// netdev goes or changes namespace.
 struct Hook {
     netdev: *mut bindings::net_device,
     raw: NonNull<c_void>,

@@ -100,4 +100,12 @@ impl Interface {
     pub fn index(&self) -> InterfaceIndex {
         self.index
     }
+
+    /// Returns the VRF that it is in at the moment, or is.
+    pub fn vrf(&self) -> Option<InterfaceIndex> {
+        // SAFETY: The socket is open.
+        let index =
+            unsafe { bindings::socket_netdev_vrf_index(self.socket.as_raw(), self.index.0) };
+        (index != 0).then_some(InterfaceIndex(index))
+    }
 }

@@ -29,8 +29,8 @@ use kernel::{
 
 /// # Invariants
 ///
-/// `socket` comes from `multicast_join` for the other fields. It is dropped under the RTNL, no later
-/// than when its interface leaves the namespace, and so before the namespace goes.
+/// `socket` comes from `multicast_join` for the other fields. It is dropped under the RTNL, no
+/// later than when its interface leaves the namespace, and so before the namespace goes.
 struct Joined {
     socket: *mut bindings::socket,
     netdev: *mut bindings::net_device,

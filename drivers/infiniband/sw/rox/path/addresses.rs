@@ -239,13 +239,23 @@ impl Addresses {
         self.all.get(key, reading).next()
     }
 
-    /// Returns whether each of the two addresses is on a port of `device`.
+    /// Returns whether each of the two addresses is on a port of `device`, and only in one VRF.
+    ///
+    /// In another VRF the same address can be another host's.
     #[inline]
     pub(super) fn has_both(&self, device: &Device, ends: Ends) -> bool {
         let rcu = rcu::read_lock();
-        [ends.reversed(), ends]
-            .into_iter()
-            .all(|ends| self.owners(ends, &rcu).any(|it| device.has(&it.port)))
+        let interfaces = |ends| {
+            let owners = self.owners(ends, &rcu).filter(|it| device.has(&it.port));
+            owners.map(|it| &*it.interface)
+        };
+        let mut remote = interfaces(ends.reversed());
+        let Some(first) = remote.next() else {
+            return false;
+        };
+        let mut local = interfaces(ends).peekable();
+        let is_beside = |it: &Interface| it.index() == first.index() || it.vrf() == first.vrf();
+        local.peek().is_some() && local.all(is_beside) && remote.all(is_beside)
     }
 
     /// Counts dropped packets at the port that they were for, or else at any in their namespace.

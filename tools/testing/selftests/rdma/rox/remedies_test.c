@@ -154,6 +154,7 @@ TEST_F(failover, gid_index_0_returns_when_its_users_have_gone)
 {
 	struct pair *connected = pair_connect(self->a, self->b, OPTIONS());
 	struct pair *datagrams = pair_connect(self->a, self->b, UD);
+	char addr[INET6_ADDRSTRLEN];
 
 	fail_over();
 	EXPECT_TRUE(transfers(&connected->a, IBV_WR_SEND, 0, 3 * MTU));
@@ -162,9 +163,8 @@ TEST_F(failover, gid_index_0_returns_when_its_users_have_gone)
 
 	/* Until then, the same address is at another index. */
 	EXPECT_FALSE(has_gid_0(self->a));
-	EXPECT_TRUE(exchanges(port_open(DEVICE_A, inet_ntop(AF_INET6, &self->a->gid,
-							    (char[64]){}, 64)),
-			      &host_a, self->b, &host_b));
+	inet_ntop(AF_INET6, &self->a->gid, addr, sizeof(addr));
+	EXPECT_TRUE(exchanges(port_open(DEVICE_A, addr), &host_a, self->b, &host_b));
 
 	pair_destroy(datagrams);
 	pair_destroy(connected);

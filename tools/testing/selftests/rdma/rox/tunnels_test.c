@@ -394,6 +394,32 @@ TEST(upper_without_ethernet_can_be_deleted)
 	EXPECT_EQ(0, link_delete(DEVICE_A));
 }
 
+TEST(addresses_of_one_device_are_local_only_within_a_vrf)
+{
+	static const char *const vrfs[] = { "red", "red", "blue" };
+	struct port *ports[ARRAY_SIZE(vrfs)];
+
+	ns_create();
+	run_ip(VRF "link add blue up type vrf table 11\n"
+	       "link add wire up type veth peer name other\nlink set other up");
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "wire"));
+	for (int i = 0; i < ARRAY_SIZE(vrfs); i++) {
+		run_ip("link add top%d link wire up master %s type macvlan mode bridge\n"
+		       "address add 192.0.2.%d/24 dev top%d", i, vrfs[i], i + 1, i);
+		ports[i] = port_open(DEVICE_A, format("192.0.2.%d", i + 1));
+	}
+	/* The core sends an ARP request for the peer, which then has a local source. */
+	ASSERT_EQ(0, write_file("/proc/sys/net/ipv4/conf/all/accept_local", "1"));
+
+	EXPECT_TRUE(carries_every_transport(ports[0], ports[2]));
+	EXPECT_EQ(0, counted(ports[0], ROX_COUNTER_TX_SAME_DEVICE_PKTS));
+	EXPECT_TRUE(carries_every_transport(ports[0], ports[1]));
+	EXPECT_GT(counted(ports[0], ROX_COUNTER_TX_SAME_DEVICE_PKTS), 0);
+	device_switch(DEVICE_A, "same_device", false);
+	EXPECT_TRUE(carries_every_transport(ports[0], ports[1]));
+	EXPECT_EQ(0, link_delete(DEVICE_A));
+}
+
 static void unload_tunnels(void)
 {
 	run("exec modprobe -qr ipip ip_gre ip6_tunnel");

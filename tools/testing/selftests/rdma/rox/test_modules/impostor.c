@@ -30,7 +30,7 @@ static void dealloc_driver(struct ib_device *device)
 {
 }
 
-static struct ib_device_ops ops = {
+static const struct ib_device_ops ops = {
 	.owner = THIS_MODULE,
 	.dealloc_driver = dealloc_driver,
 	.get_port_immutable = get_port_immutable,
@@ -42,11 +42,11 @@ static const struct net_device_ops netdev_ops;
 
 static void rox_leaves_it_alone(struct kunit *test)
 {
+	enum rdma_driver_id id = find_device(test, "kst_a")->ops.driver_id;
 	struct impostor *impostor;
 	struct net_device *ndev;
 	struct ib_device *ibdev;
 
-	ops.driver_id = find_device(test, "kst_a")->ops.driver_id;
 	ndev = alloc_netdev(0, "kst%d", NET_NAME_ENUM, ether_setup);
 	KUNIT_ASSERT_NOT_NULL(test, ndev);
 	ndev->netdev_ops = &netdev_ops;
@@ -59,6 +59,7 @@ static void rox_leaves_it_alone(struct kunit *test)
 	ibdev->node_type = RDMA_NODE_IB_CA;
 	ibdev->phys_port_cnt = 1;
 	ib_set_device_ops(ibdev, &ops);
+	ibdev->ops.driver_id = id;
 	KUNIT_ASSERT_EQ(test, 0, ib_device_set_netdev(ibdev, ndev, 1));
 	KUNIT_ASSERT_EQ(test, 0, ib_register_device(ibdev, "kst_impostor", NULL));
 	get_device(&ibdev->dev);
