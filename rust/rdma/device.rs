@@ -118,7 +118,7 @@ pub(crate) unsafe fn quotas<'a, T: Driver>(
     unsafe { &(*device.cast::<Raw<T>>()).quotas[usize::from(udata.is_null())] }
 }
 
-/// Must be called when an object that refers to the GID `entry`, which may be null, is destroyed.
+/// Must be called when an object is about to let go of the GID `entry`, which may be null.
 ///
 /// It does not sleep.
 ///

@@ -38,6 +38,7 @@ pub use listener::{
 };
 pub use multicast::{
     Multicast,
+    Payer,
     Subscription, //
 };
 

@@ -6,6 +6,9 @@
 #include <net/addrconf.h>
 #include <net/ip6_route.h>
 
+/* Its address is the sk_user_data of each socket that sends through this file. */
+static long egress_sender;
+
 /* What lies between a route and the wire. */
 struct egress_stack {
 	struct net *net;
@@ -70,6 +73,11 @@ static bool egress_set_priority(struct sk_buff *skb, u8 priority)
 	return true;
 }
 
+static bool egress_is_ours(const struct sk_buff *skb)
+{
+	return skb->sk && sk_fullsock(skb->sk) && skb->sk->sk_user_data == &egress_sender;
+}
+
 static unsigned int egress_hook(void *priv, struct sk_buff *skb,
 				const struct nf_hook_state *state)
 {
@@ -82,7 +90,8 @@ static unsigned int egress_hook(void *priv, struct sk_buff *skb,
 	if (skb->priority & EGRESS_DROP_ROUTE)
 		skb_dst_drop(skb);
 	skb->priority &= ~EGRESS_DROP_ROUTE;
-	if (!priority || egress_set_priority(skb, priority))
+	/* A process can forge the mark, and must not get past the egress map by it. */
+	if (!priority || !egress_is_ours(skb) || egress_set_priority(skb, priority))
 		skb->priority &= EGRESS_SKB_PRIORITY;
 	return NF_ACCEPT;
 }

@@ -126,17 +126,35 @@ bool rdma_helper_gid_is_deleted_default(const struct ib_gid_attr *attr)
 	return attr && !attr->index && !rcu_access_pointer(attr->ndev);
 }
 
+/* Needs the RCU read lock. The stack limits the depth to MAX_NEST_DEV. */
+static bool netdev_takes_frames(struct net_device *ndev, const struct net_device *own)
+{
+	struct list_head *iter = &ndev->adj_list.lower;
+	struct net_device *lower;
+
+	if (ndev == own)
+		return true;
+	if (!is_vlan_dev(ndev) && !netif_is_lag_master(ndev) &&
+	    !netif_is_bridge_master(ndev) && !netif_is_ovs_master(ndev))
+		return false;
+
+	while ((lower = netdev_next_lower_dev_rcu(ndev, &iter)))
+		if (netdev_takes_frames(lower, own))
+			return true;
+	return false;
+}
+
 /*
  * Tells whether the GID's interface gets a port's multicast frames for itself.
- * A macvlan or an ipvlan above the port gets only copies.
+ * A macvlan or an ipvlan above the port gets only copies, as does all above it.
  */
 bool rdma_helper_gid_takes_frames(const struct ib_gid_attr *attr)
 {
 	struct net_device *ndev, *own = ib_device_get_netdev(attr->device, attr->port_num);
 
+	/* It is only compared. */
 	dev_put(own);
 	guard(rcu)();
 	ndev = rcu_dereference(attr->ndev);
-	return ndev && (ndev == own || is_vlan_dev(ndev) || netif_is_lag_master(ndev) ||
-			netif_is_bridge_master(ndev) || netif_is_ovs_master(ndev));
+	return ndev && netdev_takes_frames(ndev, own);
 }

@@ -2,8 +2,21 @@
 
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
+#include <linux/memcontrol.h>
 #include <linux/rtnetlink.h>
+#include <linux/sched/mm.h>
 #include <net/addrconf.h>
+
+/* Returns a reference, or NULL if there are no memory cgroups. */
+struct mem_cgroup *rdma_helper_current_memcg_get(void)
+{
+	return get_mem_cgroup_from_mm(NULL);
+}
+
+void rdma_helper_memcg_put(struct mem_cgroup *memcg)
+{
+	mem_cgroup_put(memcg);
+}
 
 static bool netdev_has_ipv4_group(struct net_device *ndev, __be32 group)
 {
@@ -45,7 +58,8 @@ void rdma_helper_multicast_leave(struct socket *sock, int ifindex,
 
 /* Opens a socket that is in a group on a registered netdev. Needs the RTNL. */
 struct socket *rdma_helper_multicast_join(struct net_device *ndev,
-					  const struct in6_addr *group)
+					  const struct in6_addr *group,
+					  struct mem_cgroup *payer)
 {
 	bool ipv4 = ipv6_addr_v4mapped(group);
 	int err, ifindex = ndev->ifindex;
@@ -54,8 +68,10 @@ struct socket *rdma_helper_multicast_join(struct net_device *ndev,
 	if (!ipv4 && !ipv6_mod_enabled())
 		return ERR_PTR(-EAFNOSUPPORT);
 
+	payer = set_active_memcg(payer);
 	err = sock_create_kern(dev_net(ndev), ipv4 ? AF_INET : AF_INET6,
 			       SOCK_DGRAM, 0, &sock);
+	set_active_memcg(payer);
 	if (err)
 		return ERR_PTR(err);
 

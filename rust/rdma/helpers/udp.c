@@ -50,8 +50,17 @@ struct sock *rdma_helper_udp_listen(struct net *net, bool ipv6, u16 port,
 	if (err)
 		return ERR_PTR(err);
 
+	/* No process can have this owner, so none can ever share the port. */
+	WRITE_ONCE(sock->sk->sk_uid, INVALID_UID);
 	udp_start_receiving(sock->sk, receive, data);
 	return sock->sk;
+}
+
+static void udp_allow_sharing(struct sock *sk, bool allow)
+{
+	lock_sock(sk);
+	sk->sk_reuseport = allow;
+	release_sock(sk);
 }
 
 /* Opens a socket like @model, which does not hear what arrives in a VRF, for one. */
@@ -73,16 +82,13 @@ struct sock *rdma_helper_udp_listen_in_vrf(struct sock *model, int vrf)
 	sock->sk->sk_bound_dev_if = vrf;
 	udp_set_no_check6_rx(sock->sk, true);
 
-	/* Two sockets share a port only if both agree. No third is to. */
-	lock_sock(model);
-	model->sk_reuse = SK_CAN_REUSE;
-	release_sock(model);
-	sock->sk->sk_reuse = SK_CAN_REUSE;
+	/* Sockets share a port only if both agree, and have the same owner. */
+	sock->sk->sk_uid = sk_uid(model);
+	sock->sk->sk_reuseport = true;
+	udp_allow_sharing(model, true);
 	err = kernel_bind(sock, (struct sockaddr_unsized *)&address, sizeof(address));
-	sock->sk->sk_reuse = SK_NO_REUSE;
-	lock_sock(model);
-	model->sk_reuse = SK_NO_REUSE;
-	release_sock(model);
+	udp_allow_sharing(model, false);
+	udp_allow_sharing(sock->sk, false);
 	if (err) {
 		sock_release(sock);
 		return ERR_PTR(err);
@@ -112,7 +118,11 @@ struct socket *rdma_helper_udp_socket(struct net *net)
 	if (!net)
 		net = current->nsproxy ? current->nsproxy->net_ns : &init_net;
 	err = sock_create_kern(net, AF_INET, SOCK_DGRAM, 0, &sock);
-	return err ? ERR_PTR(err) : sock;
+	if (err)
+		return ERR_PTR(err);
+
+	sock->sk->sk_user_data = &egress_sender;
+	return sock;
 }
 
 /* Opens an unbound socket in the namespace of @other, if that still exists. */

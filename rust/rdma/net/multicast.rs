@@ -34,7 +34,6 @@ use kernel::{
 struct Joined {
     socket: *mut bindings::socket,
     netdev: *mut bindings::net_device,
-    namespace: NamespaceId,
     index: InterfaceIndex,
     group: Ipv6Addr,
 }
@@ -94,6 +93,32 @@ impl Watcher for Memberships {
     }
 }
 
+/// The memory cgroup that pays for memberships, whichever task makes them.
+///
+/// # Invariants
+///
+/// The pointer is null or holds a reference.
+pub struct Payer(*mut bindings::mem_cgroup);
+
+// SAFETY: Any thread may charge a cgroup, or drop a reference to it.
+unsafe impl Send for Payer {}
+
+impl Payer {
+    /// Returns that of the current task.
+    pub fn current() -> Self {
+        // INVARIANT: The helper takes the reference.
+        // SAFETY: Has no preconditions.
+        Self(unsafe { bindings::current_memcg_get() })
+    }
+}
+
+impl Drop for Payer {
+    fn drop(&mut self) {
+        // SAFETY: Gives up the reference of the type invariant, and the helper takes null.
+        unsafe { bindings::memcg_put(self.0) };
+    }
+}
+
 /// Joins groups on request. Dropping it may sleep, and takes the RTNL.
 #[pin_data]
 pub struct Multicast {
@@ -117,7 +142,12 @@ impl Multicast {
     }
 
     /// Joins an IPv6 group, or an IPv4 one that is mapped into that space. Takes the RTNL.
-    pub fn join(self: &Arc<Self>, interface: &Interface, group: Ipv6Addr) -> Result<Subscription> {
+    pub fn join(
+        self: &Arc<Self>,
+        interface: &Interface,
+        group: Ipv6Addr,
+        payer: &Payer,
+    ) -> Result<Subscription> {
         let (namespace, index) = (interface.namespace_id(), interface.index());
         let slot = with_rtnl(|| {
             // SAFETY: The interface's socket is open, and we hold the RTNL.
@@ -125,14 +155,14 @@ impl Multicast {
             if netdev.is_null() {
                 return Err(ENODEV);
             }
-            // SAFETY: The RTNL keeps the netdev registered.
-            let socket =
-                from_err_ptr(unsafe { bindings::multicast_join(netdev, &in6_addr(group)) })?;
+            // SAFETY: The RTNL keeps the netdev registered, and the payer its cgroup.
+            let socket = from_err_ptr(unsafe {
+                bindings::multicast_join(netdev, &in6_addr(group), payer.0)
+            })?;
             // INVARIANT: The interface is in the namespace, so `unregistering` is still to come.
             self.list().lock().insert(Joined {
                 socket,
                 netdev,
-                namespace,
                 index,
                 group,
             })
@@ -140,6 +170,7 @@ impl Multicast {
         Ok(Subscription {
             multicast: self.clone(),
             slot,
+            interface: (namespace, index),
         })
     }
 }
@@ -148,13 +179,18 @@ impl Multicast {
 pub struct Subscription {
     multicast: Arc<Multicast>,
     slot: usize,
+    interface: (NamespaceId, InterfaceIndex),
 }
 
 impl Subscription {
-    /// Returns whether it is still in force, and on `interface`.
+    /// Returns whether it was made for `interface`.
     pub fn is_on(&self, interface: &Interface) -> bool {
-        matches!(&self.multicast.list().lock().slots[self.slot], Slot::Joined(it)
-            if it.namespace == interface.namespace_id() && it.index == interface.index())
+        self.interface == (interface.namespace_id(), interface.index())
+    }
+
+    /// Returns whether its interface has gone, or changed namespace.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.multicast.list().lock().slots[self.slot], Slot::Ended)
     }
 }
 

@@ -336,6 +336,7 @@ impl rdma::port::Ports for Rox {
     fn del_gid(&self, gid: Option<Gid>) {
         if let Some(gid) = gid {
             (self.device.common.addresses).remove(gid.address, &self.former_indices);
+            self.rejoin.schedule();
         }
     }
 

@@ -30,6 +30,7 @@ use rdma::{
     },
     net::{
         Interface,
+        Payer,
         Subscription, //
     },
 };
@@ -39,6 +40,9 @@ pub(crate) const MAX_GROUPS: u32 = 8192;
 
 /// The QPs in one group.
 pub(crate) const MAX_GROUP_MEMBERS: u32 = 64;
+
+/// The interfaces on which a port joins each group. Each of those takes a socket.
+const MAX_INTERFACES: usize = 64;
 
 /// A QP in a group. It has no destructor, so leaving waits for no grace period.
 #[derive(Clone, Copy)]
@@ -72,47 +76,52 @@ struct Group {
     name: GroupName,
     members: u32,
     subscriptions: KVec<Subscription>,
+    /// That of its first member.
+    payer: Payer,
 }
 
 /// Returns the interfaces on which a port joins its groups. Its own is first, if it has a GID.
 ///
 /// A macvlan is among them only if no other is on its VLAN, or each packet would arrive twice.
 fn interfaces_of(device: &Device, port: &Port) -> Result<KVec<Arc<Interface>>> {
-    let addresses = &device.common.addresses;
-    let mut interfaces = KVec::<Arc<Interface>>::new();
-    let mut vlan_ids = KVec::new();
-    loop {
-        let is_new = |it: &&Address| {
-            let name = |it: &Interface| (it.namespace_id(), it.index());
-            (interfaces.iter()).all(|known| name(known) != name(&it.interface))
-        };
-        let rcu = rcu::read_lock();
-        let others = || addresses.of_port(port, &rcu).filter(is_new);
-        let address = (addresses.at(port, 0, &rcu).filter(is_new))
-            .or_else(|| others().find(|it| it.takes_frames))
-            .or_else(|| others().find(|it| !vlan_ids.contains(&it.vlan_id)));
-        let Some((interface, vlan_id)) = address.map(|it| (it.interface.clone(), it.vlan_id))
-        else {
-            return Ok(interfaces);
-        };
-        drop(rcu);
+    let mut interfaces = KVec::<Arc<Interface>>::with_capacity(MAX_INTERFACES, GFP_KERNEL)?;
+    let mut vlan_ids = KVec::with_capacity(MAX_INTERFACES, GFP_KERNEL)?;
+    let (addresses, rcu) = (&device.common.addresses, rcu::read_lock());
+    let mut consider = |address: &Address| {
+        let name = |it: &Interface| (it.namespace_id(), it.index());
+        if interfaces.len() < MAX_INTERFACES
+            && (address.takes_frames || !vlan_ids.contains(&address.vlan_id))
+            && (interfaces.iter()).all(|known| name(known) != name(&address.interface))
+        {
+            // Both have the room.
+            let _ = interfaces.push_within_capacity(address.interface.clone());
+            let _ = vlan_ids.push_within_capacity(address.vlan_id);
+        }
+    };
 
-        interfaces.push(interface, GFP_KERNEL)?;
-        vlan_ids.push(vlan_id, GFP_KERNEL)?;
+    let own = addresses.at(port, 0, &rcu);
+    own.into_iter().for_each(&mut consider);
+    // The port's namespace is first, so that a container cannot crowd it out.
+    let home = own.map(|it| it.interface.namespace_id());
+    for rank in [(true, true), (true, false), (false, true), (false, false)] {
+        (addresses.of_port(port, &rcu))
+            .filter(|it| (it.takes_frames, Some(it.interface.namespace_id()) == home) == rank)
+            .for_each(&mut consider);
     }
+    Ok(interfaces)
 }
 
 impl Group {
     /// Has the stack take the group's packets on these interfaces, and on no other.
     fn subscribe(&mut self, device: &Device, interfaces: &[Arc<Interface>]) -> Result {
         let subscriptions = &mut self.subscriptions;
-        subscriptions.retain(|it| interfaces.iter().any(|interface| it.is_on(interface)));
+        subscriptions.retain(|it| !it.has_ended() && interfaces.iter().any(|on| it.is_on(on)));
         let mut result = Ok(());
         for (position, interface) in interfaces.iter().enumerate() {
             if subscriptions.iter().any(|it| it.is_on(interface)) {
                 continue;
             }
-            match device.common.multicast.join(interface, self.name.1) {
+            match (device.common.multicast).join(interface, self.name.1, &self.payer) {
                 Ok(subscription) => subscriptions.push(subscription, GFP_KERNEL_ACCOUNT)?,
                 // One above the port may be on its way out, or lack this version of IP.
                 Err(error) if position != 0 && error != ENOMEM => {}
@@ -123,21 +132,32 @@ impl Group {
     }
 }
 
-/// Runs when a device has gained an address, whose interface may be new or in a new namespace.
+/// Runs when a device has gained or lost an address, and so perhaps an interface.
 pub(crate) struct Rejoin(pub(crate) Arc<Device>);
+
+impl Rejoin {
+    /// Brings the groups of one port up to date. Others can join and leave between two groups.
+    fn update(&self, port: &Port) -> Result {
+        let (device, mut done) = (&self.0, (port.number, Ipv6Addr::UNSPECIFIED));
+        let interfaces = interfaces_of(device, port)?;
+        loop {
+            let mut joined = device.groups.joined.lock();
+            let next = joined.partition_point(|group| group.name <= done);
+            let Some(group) = joined.get_mut(next).filter(|it| it.name.0 == port.number) else {
+                return Ok(());
+            };
+            done = group.name;
+            // One group's payer may be out of memory, which says nothing about the next.
+            let _ = group.subscribe(device, &interfaces);
+        }
+    }
+}
 
 impl Handler for Rejoin {
     fn run(&self) {
-        let device = &self.0;
-        let mut joined = device.groups.joined.lock();
-        for groups in joined.chunk_by_mut(|one, next| one.name.0 == next.name.0) {
-            let port = groups.first().and_then(|it| device.port(it.name.0.into()));
+        for port in &self.0.ports {
             // Nobody can be told of a failure. The next address brings another try.
-            if let Some(Ok(interfaces)) = port.map(|port| interfaces_of(device, port)) {
-                for group in groups {
-                    let _ = group.subscribe(device, &interfaces);
-                }
-            }
+            let _ = self.update(port);
         }
     }
 }
@@ -175,6 +195,7 @@ impl Groups {
                     name,
                     members: 1,
                     subscriptions: KVec::new(),
+                    payer: Payer::current(),
                 };
                 group.subscribe(device, &interfaces_of(device, port)?)?;
                 (joined.insert_within_capacity(index, group)).map_err(|_| ENOMEM)?;

@@ -221,6 +221,30 @@ TEST_F(plain, member_hears_a_vlan_that_comes_later)
 	EXPECT_TRUE(transfers(&a, IBV_WR_SEND, 0, 100));
 }
 
+/* Each VLAN is on a macvlan, as two containers would have them, and gets a copy of each frame. */
+TEST_F(plain, member_hears_one_of_two_copies_of_a_vlan)
+{
+	static const char group[] = "233.252.0.1";
+	struct end *b = &self->pair->b;
+	union ibv_gid gid;
+
+	ns_enter(host_b.ns);
+	for (int i = 0; i < 2; i++) {
+		run_ip("link add under%d link %s up type macvlan\n"
+		       "link add top%d link under%d up type vlan id %d\n"
+		       "address add 198.51.100.%d/24 dev top%d", i, host_b.netdev, i, i, VLAN_ID,
+		       i + 2, i);
+		port_open(DEVICE_B, format("198.51.100.%d", i + 2));
+	}
+	parse_gid(group, &gid);
+	ASSERT_EQ(0, ibv_attach_mcast(b->qp, &gid, 0));
+	EXPECT_TRUE(is_in_group(&host_b, "top0", group));
+	EXPECT_FALSE(is_in_group(&host_b, "top1", group));
+
+	run_ip("link delete top0");
+	EXPECT_TRUE(WAIT_FOR(is_in_group(&host_b, "top1", group)));
+}
+
 TEST_F(plain, group_is_source_specific_again_once_left)
 {
 	struct group_source_req req = { .gsr_interface = if_nametoindex(host_a.netdev) };
@@ -271,4 +295,4 @@ TEST_F(plain, datagram_size_follows_the_mtu)
 }
 
 TEST_MAIN(bed_init, "ping", "rping", "tc", "CONFIG_INFINIBAND_ADDR_TRANS", "CONFIG_IP_MULTICAST",
-	  "CONFIG_NET_SCH_TBF", "CONFIG_VLAN_8021Q")
+	  "CONFIG_MACVLAN", "CONFIG_NET_SCH_TBF", "CONFIG_VLAN_8021Q")

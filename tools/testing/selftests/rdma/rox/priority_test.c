@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The service level, as the priority in a VLAN's tag. */
+#include <arpa/inet.h>
 #include <net/ethernet.h>
 #include <net/if.h>
 #include <netinet/ip.h>
@@ -116,6 +117,18 @@ TEST_F(vlan, service_level_is_the_priority)
 			pair_destroy(pair);
 		}
 	}
+}
+
+/* This is how rox marks a packet of its own that is to have priority 7. */
+TEST_F(vlan, socket_cannot_ask_for_a_priority)
+{
+	struct sockaddr_in peer = { AF_INET, htons(ROCE_PORT), { inet_addr(ADDR_B) } };
+	int fd = capture_open(&host_b), sender = socket(AF_INET, SOCK_DGRAM, 0), mark = 0xb770;
+
+	ASSERT_EQ(0, setsockopt(sender, SOL_SOCKET, SO_PRIORITY, &mark, sizeof(mark)));
+	ASSERT_EQ(1, sendto(sender, "", 1, 0, (struct sockaddr *)&peer, sizeof(peer)));
+	ASSERT_TRUE(counts(self->b, ROX_COUNTER_RX_DROP_MALFORMED, 1));
+	EXPECT_EQ(1 << 0, priorities_seen(fd));
 }
 
 /* rdma_cm takes its service level from the egress map, which must not apply a second time. */
