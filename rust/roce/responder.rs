@@ -282,11 +282,16 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         self.config.rights = config.rights;
     }
 
-    /// Goes on with another PSN or MTU, and forgets the requests that came before.
+    /// Tells whether no request that has taken effect still waits for its response or its key.
+    pub fn is_drained(&self) -> bool {
+        !self.resources.owes() && self.invalidating.is_none()
+    }
+
+    /// Goes on with another PSN or MTU. Does nothing unless [`Responder::is_drained`].
     ///
     /// The receive of a SEND that this cuts short is left for the next.
     pub fn restart(&mut self, psn: Psn, mtu: Mtu) {
-        if self.is_running() {
+        if self.is_running() && self.is_drained() {
             (self.config.psn, self.config.mtu) = (psn, mtu);
             (self.message, self.reply) = (None, Reply::default());
             self.resources.clear();

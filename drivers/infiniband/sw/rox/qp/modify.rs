@@ -75,6 +75,7 @@ struct Plan<'a> {
     sets_sq_psn: bool,
     sets_rq_psn: bool,
     changes_mtu: bool,
+    lowers_depth: bool,
 }
 
 /// Gives each value that is out of range the nearest meaning, since rxe or mlx5 accepts it.
@@ -141,7 +142,8 @@ impl<'a> Plan<'a> {
             transport = Some((requester, responder));
         }
         let depth = Resource::count_for(new.max_dest_rd_atomic);
-        let resources = (depth != Resource::count_for(old.max_dest_rd_atomic))
+        let old_depth = Resource::count_for(old.max_dest_rd_atomic);
+        let resources = (depth != old_depth)
             .then(|| KVec::from_elem(Resource::default(), depth, GFP_KERNEL_ACCOUNT));
         Ok(Self {
             port,
@@ -151,6 +153,7 @@ impl<'a> Plan<'a> {
             sets_sq_psn: changes.sets_sq_psn(),
             sets_rq_psn: changes.sets_rq_psn(),
             changes_mtu: new.path_mtu != old.path_mtu,
+            lowers_depth: depth < old_depth,
         })
     }
 
@@ -159,6 +162,13 @@ impl<'a> Plan<'a> {
         (self.sets_sq_psn || self.changes_mtu)
             && self.transport.is_some()
             && matches!(old, State::Rts | State::Sqd | State::Sqe)
+    }
+
+    /// Returns whether a half would forget requests that are still under way.
+    fn loses_requests(&self, old: State, sender: &Sender, receiver: &Receiver) -> bool {
+        let responder_forgets = self.sets_rq_psn || self.changes_mtu || self.lowers_depth;
+        (self.restarts_requester(old) && !sender.requester.is_drained())
+            || (responder_forgets && self.transport.is_some() && !receiver.responder.is_drained())
     }
 
     fn carry_out(self, qp: &Qp, new: &Attributes, sender: &mut Sender, receiver: &mut Receiver) {
@@ -246,8 +256,8 @@ impl Control {
         changes: &Changes<'_>,
     ) -> Result<Option<Arc<Connection>>> {
         let old = &self.attributes;
-        let changes_path = changes.source_gid().is_some()
-            || (new.port, new.dest_qpn) != (old.port, old.dest_qpn);
+        let changes_path =
+            changes.source_gid().is_some() || (new.port, new.dest_qpn) != (old.port, old.dest_qpn);
         match (new.state, qp.service(), &self.connection) {
             (State::Reset | State::Init, ..) => Ok(None),
             (State::Error, _, connection) | (_, Service::Ud, connection @ Some(_)) => {
@@ -284,7 +294,7 @@ impl Control {
             {
                 // The QP has failed since we looked. Only RESET and ERR can follow that.
                 Err(EINVAL)
-            } else if plan.restarts_requester(qp.state()) && !sender.requester.is_drained() {
+            } else if plan.loses_requests(qp.state(), &sender, &receiver) {
                 Err(EBUSY)
             } else {
                 Ok(())

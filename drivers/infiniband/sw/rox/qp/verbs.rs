@@ -55,7 +55,7 @@ const ATTACHMENT_BYTES: usize = 64;
 struct Group {
     gid: [u8; 16],
     /// The core attaches once for each LID, which means nothing on Ethernet.
-    attachments: KVec<Charge>,
+    attachments: KVVec<Charge>,
     _membership: Membership,
 }
 
@@ -64,7 +64,7 @@ struct Locked {
     #[pin]
     control: Mutex<Control>,
     #[pin]
-    groups: Mutex<KVec<Group>>,
+    groups: Mutex<KVVec<Group>>,
 }
 
 /// Dropping this unpublishes the QP, waits for its runners, and cancels its timers and work.
@@ -119,7 +119,7 @@ impl QueuePair<Rox> for Handle {
         let capacity = create::capacity(&init, udata.is_some())?;
         let locked = pin_init!(Locked {
             control <- new_mutex!(Control::new(port)),
-            groups <- new_mutex!(KVec::new()),
+            groups <- new_mutex!(KVVec::new()),
         });
         let handle = Self {
             locked: KBox::pin_init(locked, GFP_KERNEL_ACCOUNT)?,
@@ -161,7 +161,7 @@ impl QueuePair<Rox> for Handle {
         if let Some(group) = groups.iter_mut().find(|group| group.gid == gid) {
             return Ok(group.attachments.push(charge, GFP_KERNEL_ACCOUNT)?);
         }
-        let mut attachments = KVec::new();
+        let mut attachments = KVVec::new();
         attachments.push(charge, GFP_KERNEL_ACCOUNT)?;
         let group = Group {
             gid,

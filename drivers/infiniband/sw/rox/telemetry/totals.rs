@@ -58,7 +58,9 @@ impl<'a> PortTotals<'a> {
         Totals {
             sent: volume(Counter::TxPkts, Counter::TxMulticastPkts, Counter::TxBytes),
             received: volume(Counter::RxPkts, Counter::RxMulticastPkts, Counter::RxBytes),
-            discards: tx_drops().map(|it| self.read(it)).fold(0, u64::wrapping_add),
+            discards: tx_drops()
+                .map(|it| self.read(it))
+                .fold(0, u64::wrapping_add),
             receive_errors: read(Counter::RxIcrcEncapsulated)
                 .wrapping_add(read(Counter::RxDropMalformed)),
             bad_pkeys: read(Counter::RxDropPkey),

@@ -5,6 +5,7 @@
  */
 #include "lib/harness.h"
 #include "lib/operations.h"
+#include "lib/trap.h"
 
 #define DEVICE_RXE PREFIX "rxe"
 
@@ -176,6 +177,29 @@ TEST_F(attributes, psns_and_mtu_change_in_rts)
 	EXPECT_TRUE(succeeds(&pair->a, 1) && receives(&pair->b, IBV_WR_SEND, 1, 8));
 }
 
+TEST(responder_keeps_a_response_that_it_owes)
+{
+	struct port *a, *b;
+	struct request req;
+	struct pair *pair;
+	struct trap trap;
+
+	path_open(PATH_UDP, &a, &b);
+	pair = pair_connect(a, b, OPTIONS(.timeout = 0));
+	trap = trap_set(b);
+	request_init(&req, &pair->a, IBV_WR_RDMA_READ, 1, 0, 100);
+	req.wr.wr.rdma.remote_addr = (uintptr_t)trap.mr->addr;
+	req.wr.wr.rdma.rkey = trap.mr->rkey;
+	ASSERT_TRUE(!submit(&pair->a, &req) && springs(&trap));
+
+	EXPECT_EQ(EBUSY, SET(&pair->b, IBV_QP_MAX_DEST_RD_ATOMIC, .max_dest_rd_atomic = 0));
+	EXPECT_EQ(EBUSY, SET(&pair->b, IBV_QP_RQ_PSN, .rq_psn = 10));
+	EXPECT_EQ(EBUSY, SET(&pair->b, IBV_QP_PATH_MTU, .path_mtu = IBV_MTU_512));
+	EXPECT_EQ(0, SET(&pair->b, IBV_QP_MAX_DEST_RD_ATOMIC, .max_dest_rd_atomic = 64));
+	close(trap.fd);
+	EXPECT_TRUE(succeeds(&pair->a, 1) && all_zero(pair->a.buf, 100));
+}
+
 TEST_F(attributes, peer_changes_in_rts)
 {
 	struct pair *pair = pair_create(self->a, self->b, OPTIONS());
@@ -215,4 +239,5 @@ static void setup(void)
 	ns_enter(host_a.ns);
 }
 
-TEST_MAIN(setup, "CONFIG_DUMMY", "CONFIG_RDMA_RXE")
+TEST_MAIN(setup, "CONFIG_DUMMY", "CONFIG_INFINIBAND_ON_DEMAND_PAGING", "CONFIG_RDMA_RXE",
+	  "CONFIG_USERFAULTFD")
