@@ -347,7 +347,7 @@ unsafe extern "C" fn modify<T: Driver>(
             modify()?;
         } else {
             // SAFETY: The lock is this QP's, the mask has that attribute, and nothing below fails.
-            unsafe { data.source_gid.change_path(qp, &(*attr).ah_attr, modify) }?;
+            unsafe { (data.source_gid).change_path::<T>(qp, &(*attr).ah_attr, modify) }?;
         }
         if let (Some(State::Reset), Some(ledgers)) = (changes.state(), &data.ledgers) {
             ledgers.send.settle();

@@ -9,7 +9,13 @@
 //! No lock of a driver's reaches past its return, so the field itself serves as the lock. A call
 //! takes the reference out, which leaves null, and the core's store releases the next call.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    device::{
+        self,
+        Driver, //
+    },
+};
 use core::ptr;
 use kernel::{
     prelude::*,
@@ -44,9 +50,9 @@ impl SourceGidLock {
     ///
     /// # Safety
     ///
-    /// `qp` must be the QP that has this lock. The caller must be its `modify_qp`, called with
-    /// `IB_QP_AV`, and must return the result to the core.
-    pub(super) unsafe fn change_path(
+    /// `qp` must be the QP of `T` that has this lock. The caller must be its `modify_qp`, called
+    /// with `IB_QP_AV`, and must return the result to the core.
+    pub(super) unsafe fn change_path<T: Driver>(
         &self,
         qp: *mut bindings::ib_qp,
         path: &bindings::rdma_ah_attr,
@@ -71,7 +77,10 @@ impl SourceGidLock {
         let result = modify();
         match (result.is_ok(), old.is_null()) {
             // SAFETY: The exchange gave us the QP's reference, which the core will now replace.
-            (true, false) => unsafe { bindings::rdma_put_gid_attr(old) },
+            (true, false) => unsafe {
+                device::release_gid::<T>((*qp).device, old);
+                bindings::rdma_put_gid_attr(old);
+            },
             (true, true) => {}
             (false, false) => field.store(old, Release),
             (false, true) => self.unset.store(true, Release),

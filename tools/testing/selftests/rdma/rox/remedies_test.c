@@ -181,6 +181,18 @@ TEST_F(failover, gid_index_0_returns_after_an_address_handle)
 	EXPECT_TRUE(WAIT_FOR(has_gid_0(self->a)));
 }
 
+TEST_F(failover, gid_index_0_returns_after_a_qp_has_taken_another)
+{
+	struct pair *pair = pair_connect(self->a, self->b, OPTIONS());
+
+	fail_over();
+	pair->a.port = port_open(DEVICE_A, host_a.addr);
+	pair->b.port = port_open(DEVICE_B, host_b.addr);
+	ASSERT_EQ(0, set_state(&pair->a, IBV_QPS_RESET));
+	end_advance(&pair->a, IBV_QPS_RTR);
+	EXPECT_TRUE(WAIT_FOR(has_gid_0(self->a)));
+}
+
 /* The address comes back at another index, since the handle keeps the old one. */
 TEST_F(failover, address_handle_outlives_its_index)
 {
