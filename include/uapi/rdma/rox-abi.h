@@ -123,7 +123,7 @@ enum rox_ring_flags {
  * @consumer: Entries ever released, likewise. The kernel releases a work
  *            request before it publishes the completion, and releases all of
  *            them when the QP is reset.
- * @unreported: How many of a work queue's released requests will never have a
+ * @unreported: How many of a work queue's finished requests will never have a
  *              completion, modulo 2^32: unsignalled ones that succeeded, and
  *              those that went when a QP was reset or destroyed
  * @reserved1: Zero

@@ -305,7 +305,9 @@ impl<H: Header> Window<H> {
         })
     }
 
-    /// Tells a process that the request just retired will have no completion to poll.
+    /// Tells a process that the oldest request will have no completion to poll.
+    ///
+    /// This comes before [`Self::retire`], so that whoever sees the free place can use it.
     #[inline]
     pub(crate) fn omit_completion(&mut self, posted: &Posted<H>) {
         self.add_unreported(posted, 1);

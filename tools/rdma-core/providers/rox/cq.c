@@ -3,9 +3,10 @@
 
 #include <config.h>
 
+#include <limits.h>
 #include <stdlib.h>
 
-#include "rox.h"
+#include "cq_lock.h"
 
 DECLARE_DRV_CMD(rox_cq_cmd, IB_USER_VERBS_EX_CMD_CREATE_CQ, empty,
 		rox_create_cq_resp);
@@ -24,8 +25,9 @@ DECLARE_DRV_CMD(rox_resize_cq_cmd, IB_USER_VERBS_CMD_RESIZE_CQ, empty,
 #define SUPPORTED_CQ_FLAGS                                                     \
 	(IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 
-struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
-				   struct ibv_cq_init_attr_ex *attr)
+static struct ibv_cq_ex *create_cq(struct ibv_context *context,
+				   struct ibv_cq_init_attr_ex *attr,
+				   bool extended)
 {
 	bool has_flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS;
 	uint32_t flags = has_flags ? attr->flags : 0;
@@ -56,10 +58,9 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 	if (err)
 		goto err_destroy;
 
-	pthread_spin_init(&cq->ring_lock, PTHREAD_PROCESS_PRIVATE);
-	pthread_spin_init(&cq->batch_lock, PTHREAD_PROCESS_PRIVATE);
+	rox_init_ring_lock(cq, extended);
 	cq->buckets = &cq->only_bucket;
-	rox_init_room(&cq->room, resp.ring.entry_count);
+	rox_init_room(&cq->room);
 	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	cq->wants_wallclock = attr->wc_flags &
 			      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -74,6 +75,12 @@ err_free:
 	return NULL;
 }
 
+struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
+				   struct ibv_cq_init_attr_ex *attr)
+{
+	return create_cq(context, attr, true);
+}
+
 struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 			     struct ibv_comp_channel *channel, int comp_vector)
 {
@@ -82,29 +89,37 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 		.channel = channel,
 		.comp_vector = comp_vector,
 	};
-	struct ibv_cq_ex *cqx = rox_create_cq_ex(context, &attr);
+	struct ibv_cq_ex *cqx = create_cq(context, &attr, false);
 
 	return cqx ? ibv_cq_ex_to_cq(cqx) : NULL;
 }
 
-int rox_resize_cq(struct ibv_cq *ibcq, int cqe)
+/* Needs the room's lock and the ring's. The CQ keeps the size that it reports. */
+int rox_move_ring(struct rox_cq *cq, int64_t entries)
 {
+	struct ibv_cq copy = {
+		.context = cq->vcq.cq.context,
+		.handle = cq->vcq.cq.handle,
+	};
 	struct rox_resize_cq_cmd_resp resp = {};
 	struct rox_resize_cq_cmd cmd = {};
-	struct rox_cq *cq = to_rox_cq(ibcq);
 	int err;
 
-	/* Keep polls off the ring while it moves. */
-	pthread_spin_lock(&cq->ring_lock);
-	err = ibv_cmd_resize_cq(ibcq, cqe, &cmd.ibv_cmd, sizeof(cmd),
+	if (entries > INT_MAX)
+		return EINVAL;
+
+	err = ibv_cmd_resize_cq(&copy, entries, &cmd.ibv_cmd, sizeof(cmd),
 				&resp.ibv_resp, sizeof(resp));
-	if (!err) {
-		rox_resize_room(&cq->room, resp.ring.entry_count);
-		err = rox_map_ring(ibcq->context, &cq->map, &cq->ring,
-				   &resp.mapping, &resp.ring);
-	}
-	pthread_spin_unlock(&cq->ring_lock);
-	return err;
+	if (err)
+		return err;
+
+	return rox_map_ring(copy.context, &cq->map, &cq->ring, &resp.mapping,
+			    &resp.ring);
+}
+
+int rox_resize_cq(struct ibv_cq *ibcq, int cqe)
+{
+	return rox_resize_room(to_rox_cq(ibcq), cqe);
 }
 
 int rox_destroy_cq(struct ibv_cq *ibcq)
@@ -115,14 +130,16 @@ int rox_destroy_cq(struct ibv_cq *ibcq)
 	if (rox_destroy_failed(err))
 		return err;
 
-	pthread_spin_lock(&cq->ring_lock);
+	pthread_mutex_lock(&cq->room.lock);
+	rox_lock_ring(cq);
 	rox_unmap_ring(&cq->map, &cq->ring);
 	if (cq->bucket_mask)
 		free(cq->buckets);
 	cq->only_bucket = NULL;
 	cq->buckets = &cq->only_bucket;
 	cq->bucket_mask = 0;
-	pthread_spin_unlock(&cq->ring_lock);
+	rox_unlock_ring(cq);
+	pthread_mutex_unlock(&cq->room.lock);
 
 	/* ibv_end_poll(), or the end of a QP's destruction, may be still to come. */
 	if (err || cq->batch.depth || rox_room_has_queues(&cq->room)) {
@@ -131,7 +148,6 @@ int rox_destroy_cq(struct ibv_cq *ibcq)
 	}
 
 	pthread_mutex_destroy(&cq->room.lock);
-	pthread_spin_destroy(&cq->batch_lock);
 	pthread_spin_destroy(&cq->ring_lock);
 	free(cq);
 	return 0;

@@ -5,31 +5,153 @@
 
 #include <stdlib.h>
 
+#include <ccan/ilog.h>
 #include <ccan/minmax.h>
 
-#include "rox.h"
+#include "cq_lock.h"
 
-/* A CQ on which a queue's requests can complete. Only an SRQ has several. */
-struct cq_link {
-	struct list_node node;
+/* Joins a queue to a CQ on which it can complete. Only an SRQ has several. */
+struct link {
+	struct rox_credits *credits;
 	struct rox_cq *cq;
-	/* How many QPs join the two */
+	/* Under the credits' lock, with how many QPs join the two */
+	struct list_node in_credits;
 	unsigned int qps;
+	/* Under the room's lock */
+	struct list_node in_room;
+	uint32_t depth;
 };
 
-/* The CQ's side */
+/* The CQ's side. The static functions need its room's lock. */
 
-void rox_init_room(struct rox_cq_room *room, uint32_t size)
+static int64_t in_use(const struct link *link)
 {
-	pthread_mutex_init(&room->lock, NULL);
-	room->size = size;
+	struct rox_credits *credits = link->credits;
+	/* Read first. Any later post is within the depth, or has yet to ask. */
+	uint32_t posted = atomic_load(&credits->posted);
+	int32_t count = posted - rox_load_acquire(credits->unreported) -
+			atomic_load(&credits->polled);
+
+	return credits->unchecked ? link->depth : max(count, 0);
 }
 
-void rox_resize_room(struct rox_cq_room *room, uint32_t size)
+static int64_t borrowed(const struct link *link)
 {
-	pthread_mutex_lock(&room->lock);
-	room->size = size;
-	pthread_mutex_unlock(&room->lock);
+	return max_t(int64_t, in_use(link) - link->depth, 0);
+}
+
+/* Makes room->lent exact, and returns how many credits are in use. */
+static int64_t recount(struct rox_cq_room *room)
+{
+	struct link *link;
+	int64_t total = 0;
+
+	room->lent = 0;
+	list_for_each(&room->queues, link, in_room) {
+		int64_t count = in_use(link);
+
+		total += count;
+		room->lent += max_t(int64_t, count - link->depth, 0);
+	}
+	return total;
+}
+
+/* What the ring of a CQ of @cqe entries must hold, for loans to harm no queue */
+static int64_t ring_needed(const struct rox_cq_room *room, int64_t cqe)
+{
+	return min(room->depths, cqe) + room->lent;
+}
+
+static bool ring_suffices(const struct rox_cq *cq)
+{
+	return ring_needed(&cq->room, cq->vcq.cq.cqe) <= cq->ring.entry_count;
+}
+
+static bool grow_ring(struct rox_cq *cq)
+{
+	int err;
+
+	if (cq->room.exposed || !cq->map.addr)
+		return false;
+
+	rox_lock_ring(cq);
+	err = rox_move_ring(cq, ring_needed(&cq->room, cq->vcq.cq.cqe));
+	rox_unlock_ring(cq);
+	return !err;
+}
+
+/*
+ * Whether the loans fit beside a queue's depth and what the @others need within
+ * theirs. Those keep at most three quarters, since most of them may be idle.
+ */
+static bool loans_fit(const struct link *link, int64_t others)
+{
+	int64_t cqe = link->cq->vcq.cq.cqe;
+
+	return link->cq->room.lent + link->depth + min(others, cqe - cqe / 4) <= cqe;
+}
+
+static bool lend(struct link *link)
+{
+	struct rox_cq *cq = link->cq;
+	struct rox_cq_room *room = &cq->room;
+	int64_t total;
+
+	/* A recount visits every queue, so first try with the worst case. */
+	room->lent++;
+	if (loans_fit(link, room->depths - link->depth) && ring_suffices(cq))
+		return true;
+
+	total = recount(room);
+	/* A poll has made room meanwhile. */
+	if (!borrowed(link))
+		return true;
+
+	/* A CQ that was sized for its queues keeps their unused depths too. */
+	if (room->depths <= cq->vcq.cq.cqe)
+		total = room->depths + room->lent;
+
+	return loans_fit(link, total - room->lent - link->depth) &&
+	       (ring_suffices(cq) || grow_ring(cq) || total <= cq->ring.entry_count);
+}
+
+/* Gives a new or resized queue its depth, whatever has been lent. */
+static void set_depth(struct link *link, uint32_t depth)
+{
+	struct rox_cq_room *room = &link->cq->room;
+
+	room->depths += (int64_t)depth - link->depth;
+	link->depth = depth;
+	room->lent += borrowed(link);
+	if (ring_suffices(link->cq))
+		return;
+
+	recount(room);
+	/* If this fails, the CQ is merely too small until it has been polled. */
+	if (!ring_suffices(link->cq))
+		grow_ring(link->cq);
+}
+
+/* Whether completions have left a CQ unseen: lost, or polled by the program */
+static bool has_uncounted(struct rox_cq *cq)
+{
+	bool moved;
+
+	if (rox_ring_flags(&cq->ring) & (ROX_RING_OVERRUN | ROX_RING_GONE))
+		return true;
+	if (!cq->room.exposed)
+		return false;
+
+	rox_lock_ring(cq);
+	moved = rox_ring_consumer(&cq->ring) != cq->consumed;
+	rox_unlock_ring(cq);
+	return moved;
+}
+
+void rox_init_room(struct rox_cq_room *room)
+{
+	pthread_mutex_init(&room->lock, NULL);
+	list_head_init(&room->queues);
 }
 
 bool rox_room_has_queues(struct rox_cq_room *room)
@@ -37,171 +159,97 @@ bool rox_room_has_queues(struct rox_cq_room *room)
 	bool any;
 
 	pthread_mutex_lock(&room->lock);
-	any = room->active || room->idle;
+	any = !list_empty(&room->queues);
 	pthread_mutex_unlock(&room->lock);
 	return any;
 }
 
-static void promise(struct rox_cq_room *room, bool idle, int64_t depth,
-		    int64_t lent)
+/* Resizes a CQ, and keeps room in its ring for what has been lent. */
+int rox_resize_room(struct rox_cq *cq, int cqe)
 {
-	pthread_mutex_lock(&room->lock);
-	if (idle)
-		room->idle += depth;
-	else
-		room->active += depth;
-	room->lent += lent;
-	pthread_mutex_unlock(&room->lock);
+	struct rox_ring *ring = &cq->ring;
+	int64_t rounded, needed;
+	int err = EINVAL;
+
+	if (cqe < 1)
+		return EINVAL;
+
+	/* As the kernel does */
+	rounded = 1LL << ilog32(cqe - 1);
+	pthread_mutex_lock(&cq->room.lock);
+	recount(&cq->room);
+	needed = ring_needed(&cq->room, rounded);
+
+	rox_lock_ring(cq);
+	if (needed <= rounded)
+		err = rox_move_ring(cq, cqe);
+	else if (rox_ring_producer(ring) - rox_ring_consumer(ring) <= cqe)
+		err = rox_move_ring(cq, needed);
+	rox_unlock_ring(cq);
+
+	if (!err)
+		cq->vcq.cq.cqe = rounded;
+	pthread_mutex_unlock(&cq->room.lock);
+	return err;
 }
 
-static bool lend(struct rox_cq_room *room, uint32_t count)
+/* The work queue's side */
+
+static struct link *find_link(struct rox_credits *credits, struct rox_cq *cq)
 {
-	int64_t spare;
-	bool enough;
+	struct link *link;
 
-	pthread_mutex_lock(&room->lock);
-	spare = room->size - room->active;
-	/* A CQ that idle queues could overrun was not sized for their use. */
-	spare -= room->idle <= spare ? room->idle : spare / 2;
-	enough = room->lent + count <= spare;
-	if (enough)
-		room->lent += count;
-	pthread_mutex_unlock(&room->lock);
-	return enough;
-}
-
-/* How many of the lent entries the active queues have a right to */
-static int64_t shortfall(struct rox_cq_room *room)
-{
-	int64_t excess;
-
-	pthread_mutex_lock(&room->lock);
-	excess = min(room->lent, room->active + room->lent - room->size);
-	pthread_mutex_unlock(&room->lock);
-	return max_t(int64_t, excess, 0);
-}
-
-/*
- * Whether completions have left a CQ unseen: it has lost some, or the program
- * polls the ring itself. The caller holds the ring lock.
- */
-static bool has_uncounted(const struct rox_cq *cq)
-{
-	return rox_ring_flags(&cq->ring) & (ROX_RING_OVERRUN | ROX_RING_GONE) ||
-	       rox_ring_consumer(&cq->ring) != cq->consumed;
-}
-
-/* The work queue's side. The static functions need its credits' lock. */
-
-static void repay(struct rox_credits *credits, uint32_t count)
-{
-	struct cq_link *link;
-
-	credits->borrowed -= count;
-	list_for_each(&credits->cqs, link, node)
-		promise(&link->cq->room, false, 0, -(int64_t)count);
-}
-
-/* Borrows from every CQ, since any of them might get the completions. */
-static bool borrow(struct rox_credits *credits, uint32_t count)
-{
-	struct cq_link *link, *lender;
-
-	list_for_each(&credits->cqs, link, node) {
-		if (!lend(&link->cq->room, count))
-			goto undo;
-	}
-	credits->borrowed += count;
-	return true;
-
-undo:
-	list_for_each(&credits->cqs, lender, node) {
-		if (lender == link)
-			break;
-		promise(&lender->cq->room, false, 0, -(int64_t)count);
-	}
-	return false;
-}
-
-static void reserve(struct rox_credits *credits, uint32_t depth, bool idle)
-{
-	struct cq_link *link;
-
-	list_for_each(&credits->cqs, link, node) {
-		promise(&link->cq->room, idle, depth, 0);
-		promise(&link->cq->room, credits->idle, -(int64_t)credits->depth, 0);
-	}
-	credits->depth = depth;
-	credits->idle = idle;
-}
-
-static void review_withheld(struct rox_credits *credits)
-{
-	struct cq_link *link = list_top(&credits->cqs, struct cq_link, node);
-
-	if (credits->withheld)
-		credits->withheld = min_t(int64_t, credits->withheld,
-					  shortfall(&link->cq->room));
-}
-
-static void look_for_uncounted(struct rox_credits *credits)
-{
-	struct cq_link *link;
-
-	list_for_each(&credits->cqs, link, node) {
-		/* Out of lock order. If it is busy, the next post looks again. */
-		if (pthread_spin_trylock(&link->cq->ring_lock))
-			continue;
-		credits->unchecked |= has_uncounted(link->cq);
-		pthread_spin_unlock(&link->cq->ring_lock);
-	}
-}
-
-static struct cq_link *find_link(struct rox_credits *credits, struct rox_cq *cq)
-{
-	struct cq_link *link;
-
-	list_for_each(&credits->cqs, link, node) {
+	list_for_each(&credits->cqs, link, in_credits) {
 		if (link->cq == cq)
 			return link;
 	}
 	return NULL;
 }
 
-void rox_init_credits(struct rox_credits *credits, enum rox_queue_type type,
-		      uint32_t depth, bool unchecked)
+void rox_init_credits(struct rox_credits *credits, const struct rox_ring *ring,
+		      uint32_t depth, bool shared, bool unchecked)
 {
 	pthread_mutex_init(&credits->lock, NULL);
 	list_head_init(&credits->cqs);
-	credits->shared = type == ROX_SRQ;
 	credits->depth = depth;
-	credits->withheld = type == ROX_SQ ? depth : 0;
-	credits->idle = type != ROX_SQ;
+	credits->shared = shared;
 	credits->unchecked = unchecked;
+	/* The receive queue of a QP with an SRQ has no ring, and joins no CQ. */
+	credits->unreported = shared || !ring->header ? &credits->srq_unreported :
+							&ring->header->unreported;
 }
 
 /* The caller holds the queue's lock. */
 void rox_resize_credits(struct rox_credits *credits, uint32_t depth)
 {
+	struct link *link;
+
 	pthread_mutex_lock(&credits->lock);
-	reserve(credits, depth, credits->idle);
-	credits->granted = 0;
+	credits->depth = depth;
+	list_for_each(&credits->cqs, link, in_credits) {
+		pthread_mutex_lock(&link->cq->room.lock);
+		set_depth(link, depth);
+		pthread_mutex_unlock(&link->cq->room.lock);
+	}
 	pthread_mutex_unlock(&credits->lock);
 }
 
 /* Records that one more QP lets the queue's requests complete on @cq. */
 int rox_link_credits(struct rox_credits *credits, struct rox_cq *cq)
 {
-	struct cq_link *link;
+	struct link *link;
 
 	pthread_mutex_lock(&credits->lock);
 	link = find_link(credits, cq) ?: calloc(1, sizeof(*link));
 	if (link && !link->qps++) {
+		link->credits = credits;
 		link->cq = cq;
-		list_add(&credits->cqs, &link->node);
-		promise(&cq->room, credits->idle, credits->depth,
-			credits->borrowed);
-		review_withheld(credits);
+		list_add(&credits->cqs, &link->in_credits);
+
+		pthread_mutex_lock(&cq->room.lock);
+		list_add(&cq->room.queues, &link->in_room);
+		set_depth(link, credits->depth);
+		pthread_mutex_unlock(&cq->room.lock);
 	}
 	pthread_mutex_unlock(&credits->lock);
 	return link ? 0 : ENOMEM;
@@ -209,23 +257,22 @@ int rox_link_credits(struct rox_credits *credits, struct rox_cq *cq)
 
 void rox_unlink_credits(struct rox_credits *credits, struct rox_cq *cq)
 {
-	struct cq_link *link;
-	bool uncounted;
-
-	pthread_spin_lock(&cq->ring_lock);
-	uncounted = has_uncounted(cq);
-	pthread_spin_unlock(&cq->ring_lock);
+	struct link *link;
 
 	pthread_mutex_lock(&credits->lock);
+	pthread_mutex_lock(&cq->room.lock);
 	/* An SRQ outlives the link, and would miss those credits for good. */
-	credits->unchecked |= uncounted;
+	if (credits->shared && has_uncounted(cq))
+		credits->unchecked = true;
+
 	link = find_link(credits, cq);
 	if (!--link->qps) {
-		promise(&cq->room, credits->idle, -(int64_t)credits->depth,
-			-(int64_t)credits->borrowed);
-		list_del(&link->node);
+		cq->room.depths -= link->depth;
+		list_del(&link->in_room);
+		list_del(&link->in_credits);
 		free(link);
 	}
+	pthread_mutex_unlock(&cq->room.lock);
 	pthread_mutex_unlock(&credits->lock);
 }
 
@@ -239,36 +286,28 @@ bool rox_credits_are_linked(struct rox_credits *credits)
 	return any;
 }
 
-/* The slow path of rox_has_credit(). The caller holds the queue's lock. */
-bool rox_ask_for_credit(struct rox_credits *credits, uint32_t in_use)
+/* The slow path of rox_has_credit(). Any of the CQs might get the completion. */
+bool rox_borrow_credit(struct rox_credits *credits, uint32_t index)
 {
-	uint32_t held;
-	bool enough;
+	struct link *link;
+	bool lent = true;
+
+	if (credits->unchecked)
+		return true;
+
+	/* First, so that two queues cannot both take a CQ's last entry. */
+	rox_set_posted(credits, index + 1);
 
 	pthread_mutex_lock(&credits->lock);
-	if (credits->idle)
-		reserve(credits, credits->depth, false);
-	review_withheld(credits);
-
-	credits->granted = credits->depth - credits->withheld;
-	held = credits->granted + credits->borrowed;
-	enough = in_use < held || borrow(credits, in_use - held + 1);
-	if (!enough)
-		look_for_uncounted(credits);
-
-	if (credits->unchecked) {
-		repay(credits, credits->borrowed);
-		credits->granted = UINT32_MAX;
-		enough = true;
+	list_for_each(&credits->cqs, link, in_credits) {
+		pthread_mutex_lock(&link->cq->room.lock);
+		if (!lend(link)) {
+			lent = false;
+			if (has_uncounted(link->cq))
+				credits->unchecked = true;
+		}
+		pthread_mutex_unlock(&link->cq->room.lock);
 	}
 	pthread_mutex_unlock(&credits->lock);
-	return enough;
-}
-
-void rox_repay_credit(struct rox_credits *credits)
-{
-	pthread_mutex_lock(&credits->lock);
-	if (credits->borrowed)
-		repay(credits, 1);
-	pthread_mutex_unlock(&credits->lock);
+	return lent || credits->unchecked;
 }

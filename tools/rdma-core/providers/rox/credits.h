@@ -4,8 +4,12 @@
  *
  * A request takes a credit of its work queue when it is posted. That returns
  * when its completion is polled, or when the kernel says that it will have
- * none. A queue has as many credits as entries, so a CQ as large as its queues
- * together never overruns. A larger CQ lends them further credits.
+ * none. A queue always has as many credits as entries, and a CQ with room to
+ * spare lends it more.
+ *
+ * A loan is whatever a queue has in use beyond its depth, so nothing has to
+ * repay it. Loans never cost another queue its room, because the CQ's ring is
+ * enlarged to hold both.
  */
 #ifndef ROX_CREDITS_H
 #define ROX_CREDITS_H
@@ -18,82 +22,78 @@
 #include <ccan/list.h>
 #include <util/compiler.h>
 
+#include "ring.h"
+
 struct rox_cq;
 
-/* To whom a CQ's entries are promised */
+/* The work queues of a CQ */
 struct rox_cq_room {
+	/* Also keeps the ring in place. Taken before the ring lock. */
 	pthread_mutex_t lock;
-	int64_t size;
-	/* The depths of the receive queues that have never been posted to */
-	int64_t idle;
-	/* The depths of all other queues */
-	int64_t active;
+	struct list_head queues;
+	int64_t depths;
+	/* At least what is lent. Polls leave it alone, so it may need a recount. */
 	int64_t lent;
+	/* The program has the ring's address, so only it may move the ring. */
+	bool exposed;
 };
 
 struct rox_credits {
-	/* Under the queue's lock: how many can be in use without asking a CQ */
-	uint32_t granted;
-	/* Completions ever polled or purged, modulo 2^32 */
+	/* Under the queue's lock */
+	uint32_t depth;
+	/* Counts modulo 2^32. A request that is asking for a loan is posted. */
+	atomic_uint posted;
 	atomic_uint polled;
+	/* In the ring's header. An SRQ's ring can move, so that has a copy. */
+	const __u32 *unreported;
+	__u32 srq_unreported;
 	/* An SRQ's completions can be polled from several CQs at once. */
 	bool shared;
-
-	/* Covers what follows. Taken after a CQ's ring lock, before its room's. */
-	pthread_mutex_t lock;
-	/* From each of the CQs. Also read without the lock. */
-	atomic_uint borrowed;
-	struct list_head cqs;
-	uint32_t depth;
-	/* Of a new send queue's depth, what its CQ had already lent to others */
-	uint32_t withheld;
-	bool idle;
 	/* The count cannot be trusted, so only a full ring refuses a post. */
-	bool unchecked;
+	atomic_bool unchecked;
+
+	/* Covers the list, and changes of the depth. Taken before a room's lock. */
+	pthread_mutex_t lock;
+	struct list_head cqs;
 };
 
-enum rox_queue_type {
-	ROX_SQ,
-	ROX_RQ,
-	ROX_SRQ,
-};
-
-void rox_init_room(struct rox_cq_room *room, uint32_t size);
-void rox_resize_room(struct rox_cq_room *room, uint32_t size);
+void rox_init_room(struct rox_cq_room *room);
 bool rox_room_has_queues(struct rox_cq_room *room);
+int rox_resize_room(struct rox_cq *cq, int cqe);
 
-void rox_init_credits(struct rox_credits *credits, enum rox_queue_type type,
-		      uint32_t depth, bool unchecked);
+void rox_init_credits(struct rox_credits *credits, const struct rox_ring *ring,
+		      uint32_t depth, bool shared, bool unchecked);
 void rox_resize_credits(struct rox_credits *credits, uint32_t depth);
 int rox_link_credits(struct rox_credits *credits, struct rox_cq *cq);
 void rox_unlink_credits(struct rox_credits *credits, struct rox_cq *cq);
 bool rox_credits_are_linked(struct rox_credits *credits);
-bool rox_ask_for_credit(struct rox_credits *credits, uint32_t in_use);
-void rox_repay_credit(struct rox_credits *credits);
+bool rox_borrow_credit(struct rox_credits *credits, uint32_t index);
 
-/*
- * Whether one more request can be posted. @reportable counts all that were ever
- * posted, less those that will have no completion.
- */
+/* Whether request @index can be posted. The caller holds the queue's lock. */
 static inline bool rox_has_credit(struct rox_credits *credits,
-				  uint32_t reportable)
+				  const struct rox_ring *ring, uint32_t index)
 {
-	uint32_t in_use = reportable - atomic_load_explicit(&credits->polled,
-							    memory_order_acquire);
+	uint32_t unreported = rox_ring_unreported(ring);
+	uint32_t polled = atomic_load_explicit(&credits->polled,
+					       memory_order_acquire);
 
-	return likely(in_use < credits->granted) ||
-	       rox_ask_for_credit(credits, in_use);
+	if (credits->shared)
+		rox_store_release(&credits->srq_unreported, unreported);
+
+	return likely(index - unreported - polled < credits->depth) ||
+	       rox_borrow_credit(credits, index);
 }
 
-/* The caller holds the ring lock of the CQ that the completion has left. */
+/* The caller holds the queue's lock. */
+static inline void rox_set_posted(struct rox_credits *credits, uint32_t count)
+{
+	atomic_store_explicit(&credits->posted, count, memory_order_relaxed);
+}
+
+/* The caller has the ring of the CQ that the completion has left. */
 static inline void rox_return_credit(struct rox_credits *credits)
 {
 	uint32_t polled;
-
-	/* First, or a post could use the credit while the CQ lends it anew. */
-	if (unlikely(atomic_load_explicit(&credits->borrowed,
-					  memory_order_relaxed)))
-		rox_repay_credit(credits);
 
 	if (credits->shared) {
 		atomic_fetch_add_explicit(&credits->polled, 1,

@@ -109,6 +109,10 @@ int roxdv_query_cq(struct ibv_cq *ibcq, struct roxdv_cq_attr *attr, size_t size)
 	if (err)
 		return err;
 
+	pthread_mutex_lock(&cq->room.lock);
+	cq->room.exposed = true;
+	pthread_mutex_unlock(&cq->room.lock);
+
 	/* A resize could not map the new ring. */
 	if (!cq->map.addr)
 		return EIO;

@@ -3,9 +3,11 @@
 
 #include <config.h>
 
+#include <sched.h>
+
 #include <util/compiler.h>
 
-#include "rox.h"
+#include "cq_lock.h"
 
 static struct rox_cq *cqx_to_rox_cq(struct ibv_cq_ex *cqx)
 {
@@ -128,33 +130,35 @@ int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 {
 	struct rox_cq *cq = to_rox_cq(ibcq);
 	int count, err = 0;
+	bool locked = true;
 	uint64_t ticks;
 
 	if (unlikely(num_entries < 0))
 		return -EINVAL;
 
-	pthread_spin_lock(&cq->ring_lock);
+	if (cq->single_threaded)
+		locked = rox_enter_ring(cq);
+	else
+		rox_lock_ring(cq);
 	for (count = 0; count < num_entries; count++) {
 		err = poll_one(cq, &wc[count], &ticks);
 		if (err)
 			break;
 	}
-	pthread_spin_unlock(&cq->ring_lock);
+	rox_leave_ring(cq, locked);
 
 	/* An error after good entries is met again by the next call. */
 	return count || err == ENOENT ? count : -err;
 }
 
-static int next_poll(struct ibv_cq_ex *cqx)
+/* Needs the ring lock. Moves an extended poll on to the next completion. */
+static int advance(struct rox_cq *cq)
 {
-	struct rox_cq *cq = cqx_to_rox_cq(cqx);
+	struct ibv_cq_ex *cqx = &cq->vcq.cq_ex;
 	uint64_t previous = cq->ticks;
 	int err;
 
-	/* For one entry only, so that any verb can be called inside a batch. */
-	pthread_spin_lock(&cq->ring_lock);
 	err = poll_one(cq, &cq->wc, &cq->ticks);
-	pthread_spin_unlock(&cq->ring_lock);
 	if (err)
 		return err;
 
@@ -167,34 +171,53 @@ static int next_poll(struct ibv_cq_ex *cqx)
 	return 0;
 }
 
+static int next_poll(struct ibv_cq_ex *cqx)
+{
+	struct rox_cq *cq = cqx_to_rox_cq(cqx);
+	/* For one entry only, so that any verb can be called inside a batch. */
+	bool locked = rox_enter_ring(cq);
+	int err = advance(cq);
+
+	rox_leave_ring(cq, locked);
+	return err;
+}
+
+/* Takes the ring lock once no other thread has a batch open. */
+static void lock_for_batch(struct rox_cq *cq)
+{
+	pthread_spin_lock(&cq->ring_lock);
+	while (rox_batch_is_anothers(cq)) {
+		pthread_spin_unlock(&cq->ring_lock);
+		while (rox_batch_is_anothers(cq))
+			sched_yield();
+		pthread_spin_lock(&cq->ring_lock);
+	}
+}
+
 static int start_poll(struct ibv_cq_ex *cqx, struct ibv_poll_cq_attr *attr)
 {
 	struct rox_cq *cq = cqx_to_rox_cq(cqx);
-	bool locks;
+	bool locked = true;
 	int err;
 
 	if (unlikely(attr && attr->comp_mask))
 		return EINVAL;
 
-	locks = !cq->single_threaded && !rox_in_batch(&cq->batch);
-	if (locks)
-		pthread_spin_lock(&cq->batch_lock);
+	if (cq->single_threaded)
+		locked = rox_enter_ring(cq);
+	else
+		lock_for_batch(cq);
 
-	err = next_poll(cqx);
+	err = advance(cq);
 	if (!err)
 		rox_enter_batch(&cq->batch);
-	else if (locks)
-		pthread_spin_unlock(&cq->batch_lock);
-
+	rox_leave_ring(cq, locked);
 	return err;
 }
 
 static void end_poll(struct ibv_cq_ex *cqx)
 {
-	struct rox_cq *cq = cqx_to_rox_cq(cqx);
-
-	if (rox_leave_batch(&cq->batch) && !cq->single_threaded)
-		pthread_spin_unlock(&cq->batch_lock);
+	rox_leave_batch(&cqx_to_rox_cq(cqx)->batch);
 }
 
 static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cqx)

@@ -110,9 +110,9 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 	if (!attr->srq)
 		rox_ring_init(&qp->rq.ring, qp->map.addr, &resp.rq);
 
-	rox_wq_init(context, &qp->sq, ROX_SQ, attr->cap.max_send_wr,
+	rox_wq_init(context, &qp->sq, false, attr->cap.max_send_wr,
 		    attr->cap.max_send_sge);
-	rox_wq_init(context, &qp->rq, ROX_RQ, attr->cap.max_recv_wr,
+	rox_wq_init(context, &qp->rq, false, attr->cap.max_recv_wr,
 		    attr->cap.max_recv_sge);
 	qp->max_inline = attr->cap.max_inline_data;
 

@@ -68,6 +68,10 @@ struct rox_cq {
 
 	/* Covers the ring and its QPs. Never held when a verb returns. */
 	pthread_spinlock_t ring_lock;
+	/* See cq_lock.h. */
+	atomic_bool polling;
+	atomic_bool poller_must_lock;
+	bool has_membarrier;
 	struct rox_ring ring;
 	/* What the consumer index is, unless the program has moved it itself */
 	uint32_t consumed;
@@ -77,8 +81,7 @@ struct rox_cq {
 	uint32_t bucket_mask;
 	uint32_t qp_count;
 
-	/* Unless single_threaded, held for an extended poll's whole batch */
-	pthread_spinlock_t batch_lock;
+	/* An extended poll's. Unless single_threaded, begun under the ring lock. */
 	struct rox_batch batch;
 	/* The completion at which an extended poll stands */
 	struct ibv_wc wc;
@@ -163,15 +166,14 @@ static inline struct rox_ah *to_rox_ah(struct ibv_ah *ah)
 }
 
 static inline void rox_wq_init(struct ibv_context *context, struct rox_wq *wq,
-			       enum rox_queue_type type, uint32_t max_wr,
-			       uint32_t max_sge)
+			       bool shared, uint32_t max_wr, uint32_t max_sge)
 {
 	uint64_t features = to_rox_context(context)->features;
 
 	pthread_spin_init(&wq->lock, PTHREAD_PROCESS_PRIVATE);
 	wq->max_wr = max_wr;
 	wq->max_sge = max_sge;
-	rox_init_credits(&wq->credits, type, max_wr,
+	rox_init_credits(&wq->credits, &wq->ring, max_wr, shared,
 			 !(features & ROX_QUERY_DEVICE_UNREPORTED));
 }
 
@@ -205,7 +207,7 @@ static inline bool rox_leave_batch(struct rox_batch *batch)
 	}
 
 	batch->depth = 0;
-	atomic_store_explicit(&batch->owner, 0, memory_order_relaxed);
+	atomic_store_explicit(&batch->owner, 0, memory_order_release);
 	return true;
 }
 
@@ -299,6 +301,7 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 			     struct ibv_comp_channel *channel, int comp_vector);
 struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
+int rox_move_ring(struct rox_cq *cq, int64_t entries);
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
 int rox_destroy_cq(struct ibv_cq *ibcq);
 

@@ -41,7 +41,7 @@ struct ibv_srq *rox_create_srq(struct ibv_pd *pd,
 	if (err)
 		goto err_destroy;
 
-	rox_wq_init(pd->context, &srq->rq, ROX_SRQ, attr->attr.max_wr,
+	rox_wq_init(pd->context, &srq->rq, true, attr->attr.max_wr,
 		    attr->attr.max_sge);
 	return &srq->ibsrq;
 

@@ -33,8 +33,7 @@ static inline void *rox_next_entry(struct rox_wq *wq)
 	if (unlikely(wq->next - rox_ring_consumer(&wq->ring) >= wq->max_wr))
 		return NULL;
 
-	if (unlikely(!rox_has_credit(&wq->credits,
-				     wq->next - rox_ring_unreported(&wq->ring))))
+	if (unlikely(!rox_has_credit(&wq->credits, &wq->ring, wq->next)))
 		return NULL;
 
 	return rox_ring_entry(&wq->ring, wq->next);
@@ -60,6 +59,7 @@ static inline int rox_copy_sges(const struct rox_wq *wq, void *to,
 
 static inline void rox_drop_batch(struct rox_wq *wq)
 {
+	rox_set_posted(&wq->credits, rox_ring_producer(&wq->ring));
 	pthread_spin_unlock(&wq->lock);
 }
 
@@ -71,6 +71,7 @@ static inline bool rox_publish_batch(struct rox_wq *wq)
 	if (any)
 		rox_store_release(&wq->ring.header->producer, wq->next);
 
+	rox_set_posted(&wq->credits, wq->next);
 	pthread_spin_unlock(&wq->lock);
 	return any;
 }

@@ -39,6 +39,7 @@ use rdma::{
         State,
         Type, //
     },
+    srq::SharedReceiveQueue,
     table::Entry,
     udata::Udata,
     wr::{
@@ -72,6 +73,8 @@ pub(crate) struct Handle {
     qp: Entry<Qp>,
     locked: Pin<KBox<Locked>>,
     capacity: Capacity,
+    /// The depth of its receive queue, or that of its SRQ when it was created.
+    recv_depth: u32,
 }
 
 impl Handle {
@@ -107,7 +110,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         self.publish_gsi(false);
         self.qp.send_cq.unreserve(self.capacity.send_wrs);
-        self.qp.recv_cq.unreserve(self.capacity.recv_wrs);
+        self.qp.recv_cq.unreserve(self.recv_depth);
         self.qp.send.discard(&self.qp);
         self.qp.receive.discard(&self.qp);
     }
@@ -117,6 +120,7 @@ impl QueuePair<Rox> for Handle {
     fn create(rox: &Rox, init: Init<'_, Rox>, udata: Option<&mut Udata<'_>>) -> Result<Self> {
         let port = if init.kind == Type::Gsi { init.port } else { 1 };
         let capacity = create::capacity(&init, udata.is_some())?;
+        let recv_depth = (init.srq).map_or(capacity.recv_wrs, |srq| srq.query().max_wrs);
         let locked = pin_init!(Locked {
             control <- new_mutex!(Control::new(port)),
             groups <- new_mutex!(KVVec::new()),
@@ -125,9 +129,10 @@ impl QueuePair<Rox> for Handle {
             locked: KBox::pin_init(locked, GFP_KERNEL_ACCOUNT)?,
             qp: create::create(&rox.device, init, capacity, port, udata)?,
             capacity,
+            recv_depth,
         };
         handle.qp.send_cq.reserve(capacity.send_wrs);
-        handle.qp.recv_cq.reserve(capacity.recv_wrs);
+        handle.qp.recv_cq.reserve(recv_depth);
         handle.publish_gsi(true);
         Ok(handle)
     }

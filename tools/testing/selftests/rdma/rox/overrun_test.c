@@ -65,6 +65,28 @@ static bool all_complete(struct end *end, int count, enum ibv_wc_status status)
 	return true;
 }
 
+/* Polls @count completions, of any of the CQ's queues. */
+static bool all_succeed(struct end *end, int count)
+{
+	struct ibv_wc wc;
+
+	while (count--)
+		if (!WAIT_FOR(ibv_poll_cq(end->cq, 1, &wc) == 1) || wc.status != IBV_WC_SUCCESS)
+			return false;
+	return true;
+}
+
+/* Uses up the depths of both of a QP's queues. */
+static void use_both_queues(struct end *end)
+{
+	for (int id = 0; id < DEPTH; id++) {
+		REQUIRE(!post(end, IBV_WR_RDMA_WRITE, id, 0, 8));
+		REQUIRE(!post_recv(end, id, 0, 8));
+		REQUIRE(!post(end->peer, IBV_WR_SEND, id, 0, 8) && succeeds(end->peer, id));
+	}
+	REQUIRE(WAIT_FOR(is_drained(qp_rings(end).sq)));
+}
+
 /* Connects one more pair, whose first QP is like that of @end, and uses the same CQ and SRQ. */
 static struct end *sibling(struct end *end)
 {
@@ -132,30 +154,81 @@ TEST_F(pair, large_cq_lends_all_but_the_room_of_other_queues)
 	EXPECT_TRUE(all_complete(a, 256 - DEPTH, IBV_WC_SUCCESS));
 }
 
-TEST_F(pair, unused_receive_queue_does_not_take_the_whole_cq)
+TEST_F(pair, deep_receive_queue_does_not_take_the_whole_cq)
 {
-	struct ibv_srq *srq = shared_queue(self->port_b, 1024, 1);
-	struct end *b = &SMALL(.cqe = 128, .srq = srq)->b;
-	int count = flood(b, IBV_SEND_SIGNALED);
+	/* Whether the program has the ring's address, and how many receives it posts. */
+	const struct {
+		bool exposed;
+		int receives, sends;
+	} cases[] = { { false, 0, 128 }, { false, 1, 127 }, { true, 1, 127 }, { false, 128, 32 } };
 
-	EXPECT_GE(count, 64);
-	EXPECT_TRUE(all_complete(b, count, IBV_WC_SUCCESS));
+	for_each(it, cases) {
+		struct end *a = &SMALL(.cqe = 128)->a;
+		struct ibv_qp_init_attr_ex attr = qp_init_attr(a);
+
+		attr.cap.max_recv_wr = 128;
+		ASSERT_EQ(0, ibv_destroy_qp(a->qp));
+		a->qp = ibv_create_qp_ex(a->port->ctx, &attr);
+		ASSERT_NE(NULL, a->qp);
+		ends_reconnect(a, a->peer);
+		if (it->exposed)
+			cq_ring(a);
+
+		for (int id = 0; id < it->receives; id++)
+			ASSERT_EQ(0, post_recv(a, id, 0, 8));
+		ASSERT_EQ(it->sends, flood(a, IBV_SEND_SIGNALED));
+		for (int id = 0; id < it->receives; id++)
+			ASSERT_TRUE(!post(a->peer, IBV_WR_SEND, id, 0, 8) && succeeds(a->peer, id));
+		EXPECT_TRUE(all_succeed(a, it->sends + it->receives));
+	}
 }
 
-TEST_F(pair, each_qp_of_a_cq_has_its_depth)
+TEST_F(pair, unused_qps_do_not_take_the_whole_cq)
 {
-	struct end *ends[4] = { &SMALL(.cqe = 4 * DEPTH)->a };
-	struct ibv_wc wcs[4 * DEPTH];
+	struct end *a = &SMALL(.cqe = 512)->a;
+	struct ibv_qp_init_attr_ex attr = qp_init_attr(a);
+	struct ibv_qp *unused[31];
+
+	for (int i = 0; i < ARRAY_SIZE(unused); i++) {
+		unused[i] = ibv_create_qp_ex(a->port->ctx, &attr);
+		ASSERT_NE(NULL, unused[i]);
+		/* With 16 QPs, the CQ is exactly as large as its queues. */
+		if (i == 14) {
+			ASSERT_EQ(128, flood(a, IBV_SEND_SIGNALED));
+			ASSERT_TRUE(all_complete(a, 128, IBV_WC_SUCCESS));
+		}
+	}
+	ASSERT_EQ(512, flood(a, IBV_SEND_SIGNALED));
+	EXPECT_TRUE(all_complete(a, 512, IBV_WC_SUCCESS));
+	for_each(qp, unused)
+		EXPECT_EQ(0, ibv_destroy_qp(*qp));
+}
+
+TEST_F(pair, each_queue_of_a_cq_has_its_depth)
+{
+	struct end *ends[4] = { &SMALL(.cqe = 8 * DEPTH)->a };
 
 	for (int i = 1; i < ARRAY_SIZE(ends); i++)
 		ends[i] = sibling(ends[0]);
-	for_each(end, ends)
-		ASSERT_EQ(DEPTH, flood(*end, IBV_SEND_SIGNALED));
-	ASSERT_TRUE(WAIT_FOR(cq_produced(ends[0]) == ARRAY_SIZE(wcs)));
-	ASSERT_EQ(ARRAY_SIZE(wcs), ibv_poll_cq(ends[0]->cq, ARRAY_SIZE(wcs), wcs));
-	for_each(end, ends)
-		ASSERT_EQ(DEPTH, flood(*end, IBV_SEND_SIGNALED));
+	for (int round = 0; round < 2; round++) {
+		ASSERT_EQ(2 * DEPTH, flood(ends[0], IBV_SEND_SIGNALED));
+		for (int i = 1; i < ARRAY_SIZE(ends); i++)
+			use_both_queues(ends[i]);
+		ASSERT_EQ(DEPTH, flood_receives(ends[0]));
+		ASSERT_TRUE(all_succeed(ends[0], 9 * DEPTH));
+	}
 	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+TEST_F(pair, ring_stays_where_the_program_has_found_it)
+{
+	struct end *a = &SMALL(.cqe = 8 * DEPTH)->a;
+	struct roxdv_cq_attr before = cq_ring(a);
+
+	for (int i = 0; i < 3; i++)
+		sibling(a);
+	EXPECT_EQ(DEPTH, flood(a, IBV_SEND_SIGNALED));
+	EXPECT_EQ(before.mmap_offset, cq_ring(a).mmap_offset);
 }
 
 #define RACED (rounds(500, 50000))
@@ -202,19 +275,42 @@ TEST_F_TIMEOUT(pair, threads_borrow_and_repay_at_once, SOAK_TIMEOUT)
 	EXPECT_EQ(3 * DEPTH, flood(ends[0], IBV_SEND_SIGNALED));
 }
 
-TEST_F(pair, new_qp_waits_for_room_that_was_lent)
+TEST_F(pair, new_qp_has_its_depths_whatever_was_lent)
 {
-	struct end *first = &SMALL(.cqe = 4 * DEPTH)->a, *second, *third;
+	struct end *first = &SMALL(.cqe = 4 * DEPTH)->a;
 
 	ASSERT_EQ(3 * DEPTH, flood(first, IBV_SEND_SIGNALED));
-	second = sibling(first);
-	ASSERT_EQ(DEPTH, flood(second, IBV_SEND_SIGNALED));
-	third = sibling(first);
-	ASSERT_EQ(0, flood(third, IBV_SEND_SIGNALED));
-
-	ASSERT_TRUE(all_complete(first, 3 * DEPTH, IBV_WC_SUCCESS));
-	EXPECT_GE(flood(third, IBV_SEND_SIGNALED), DEPTH);
+	use_both_queues(sibling(first));
+	ASSERT_EQ(DEPTH, flood_receives(first));
+	EXPECT_EQ(4 * DEPTH, first->cq->cqe);
+	EXPECT_TRUE(all_succeed(first, 6 * DEPTH));
 	EXPECT_TRUE(raised_nothing(self->port_a));
+}
+
+TEST_F(pair, larger_srq_has_its_depth_whatever_was_lent)
+{
+	struct ibv_srq *srq = shared_queue(self->port_b, DEPTH, 1);
+	struct end *b = &SMALL(.cqe = 4 * DEPTH, .srq = srq)->b;
+	struct ibv_srq_attr attr = { .max_wr = 2 * DEPTH };
+
+	ASSERT_EQ(3 * DEPTH, flood(b, IBV_SEND_SIGNALED));
+	ASSERT_EQ(0, ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR));
+	ASSERT_EQ(2 * DEPTH, flood_receives(b));
+	EXPECT_TRUE(all_succeed(b, 5 * DEPTH));
+}
+
+TEST_F(pair, smaller_cq_holds_what_was_lent)
+{
+	struct end *a = &SMALL(.cqe = 4 * DEPTH)->a;
+
+	for (int id = 0; id < 2 * DEPTH; id++)
+		ASSERT_EQ(0, write_patiently(a, id, IBV_SEND_SIGNALED));
+	ASSERT_TRUE(WAIT_FOR(is_drained(qp_rings(a).sq)));
+	ASSERT_EQ(EINVAL, ibv_resize_cq(a->cq, DEPTH));
+	ASSERT_EQ(0, ibv_resize_cq(a->cq, 2 * DEPTH));
+	EXPECT_EQ(2 * DEPTH, a->cq->cqe);
+	ASSERT_EQ(DEPTH, flood_receives(a));
+	EXPECT_TRUE(all_succeed(a, 3 * DEPTH));
 }
 
 TEST_F(pair, resize_changes_what_is_lent)

@@ -101,6 +101,72 @@ TEST_F(pair, qp_can_go_inside_a_batch)
 	}
 }
 
+struct disturber {
+	struct end *end;
+	bool done;
+};
+
+/* Moves the CQ's ring and changes its set of QPs, over and over. */
+static void *disturb(void *arg)
+{
+	struct disturber *disturber = arg;
+	struct end *end = disturber->end;
+	struct ibv_qp_init_attr_ex attr = qp_init_attr(end);
+
+	for (unsigned int round = 0; round < rounds(30, 3000); round++) {
+		struct ibv_qp *qp = ibv_create_qp_ex(end->port->ctx, &attr);
+
+		REQUIRE(qp && !ibv_resize_cq(end->cq, 256 << round % 2) && !ibv_destroy_qp(qp));
+	}
+	__atomic_store_n(&disturber->done, true, __ATOMIC_RELEASE);
+	return NULL;
+}
+
+/* Returns whether completions 0 to @count - 1 come in order. */
+static bool polls_in_order(struct ibv_cq_ex *cq, int count)
+{
+	bool good;
+
+	if (!WAIT_FOR(!ibv_start_poll(cq, &no_options)))
+		return false;
+	good = !cq->wr_id;
+	for (int id = 1; good && id < count; id++)
+		good = WAIT_FOR(!ibv_next_poll(cq)) && cq->wr_id == id;
+	ibv_end_poll(cq);
+	return good;
+}
+
+TEST_F_TIMEOUT(pair, lockless_poller_meets_other_threads, SOAK_TIMEOUT)
+{
+	const __u32 kinds[] = { 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED };
+
+	for_each(flags, kinds) {
+		struct ibv_cq_init_attr_ex attr = {
+			.cqe = 256,
+			.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+			.flags = *flags,
+		};
+		struct ibv_cq_ex *cq = ibv_create_cq_ex(self->port_a->ctx, &attr);
+		struct end model = *self->a;
+		struct disturber disturber = {};
+		pthread_t thread;
+		struct ibv_wc wc;
+
+		ASSERT_NE(NULL, cq);
+		model.cq = ibv_cq_ex_to_cq(cq);
+		disturber.end = sibling(&model);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, disturb, &disturber));
+		while (!__atomic_load_n(&disturber.done, __ATOMIC_ACQUIRE)) {
+			for (int id = 0; id < 8; id++)
+				ASSERT_EQ(0, post(disturber.end, IBV_WR_RDMA_WRITE, id, 0, 8));
+			ASSERT_TRUE(polls_in_order(cq, 8));
+			for (int i = 0; i < 1000; i++)
+				ASSERT_TRUE(!ibv_poll_cq(model.cq, 1, &wc));
+		}
+		ASSERT_EQ(0, pthread_join(thread, NULL));
+	}
+}
+
 TEST_F(pair, cq_verbs_work_inside_a_batch)
 {
 	struct ibv_cq_ex *cq = self->a->cq_ex;

@@ -246,13 +246,16 @@ impl<P> SendQueue for Queue<'_, P> {
         if let Some(histogram) = qp.timing() {
             histogram.completed(self.window.oldest(), status == Status::Success);
         }
-        let Some(request) = self.window.retire(&qp.sq) else {
+        let Some(oldest) = self.window.get(self.window.oldest()) else {
             return;
         };
-        let is_reported = status != Status::Success || request.header.signaled || qp.signal_all;
+        let is_reported = status != Status::Success || oldest.header.signaled || qp.signal_all;
         if !is_reported {
             self.window.omit_completion(&qp.sq);
         }
+        let Some(request) = self.window.retire(&qp.sq) else {
+            return;
+        };
         let moved = match request.header.action {
             // An atomic's buffer may be longer than its result.
             Action::Connected(Verb::Remote {

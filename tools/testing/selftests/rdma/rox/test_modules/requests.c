@@ -216,6 +216,22 @@ static void posting_stops_before_the_cq_overruns(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, 0, post(a, IB_WR_RDMA_WRITE, 0));
 }
 
+static void sends_leave_room_for_the_srq(struct kunit *test)
+{
+	struct pair *pair = connect_with(test, (struct options){ IB_QPT_RC, PLAIN_CQ, true });
+	struct end *a = &pair->a, *b = &pair->b;
+	int sends = flood(test, a, false);
+
+	KUNIT_EXPECT_GT(test, sends, 2 * DEPTH);
+	for (int n = 0; n < DEPTH; n++) {
+		KUNIT_ASSERT_EQ(test, 0, post_recv(a, 0));
+		KUNIT_ASSERT_EQ(test, 0, post(b, IB_WR_SEND, 0));
+		completion(test, b, IB_WC_SUCCESS);
+	}
+	for (int n = 0; n < sends + DEPTH; n++)
+		completion(test, a, IB_WC_SUCCESS);
+}
+
 static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(poll_decodes_each_opcode, each_path),
 	KUNIT_CASE_PARAM(scatter_gather, each_path),
@@ -225,6 +241,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(shared_receive_queue, each_path),
 	KUNIT_CASE_PARAM(bad_local_key, each_path),
 	KUNIT_CASE_PARAM(posting_stops_before_the_cq_overruns, each_path),
+	KUNIT_CASE_PARAM(sends_leave_room_for_the_srq, each_path),
 	KUNIT_CASE(write_with_immediate_needs_the_capability),
 	{}
 };
