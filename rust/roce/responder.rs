@@ -236,6 +236,8 @@ pub struct Responder<S> {
     /// Its `psn` is the one expected next.
     config: Config,
     msn: u32,
+    /// How many PSNs have been executed. Unlike a PSN, this never comes round again.
+    executed: u64,
     message: Option<Message>,
     /// What [`ReceiveQueue::take_receive`] said of the current receive.
     receive: Option<Result<u32, Status>>,
@@ -262,6 +264,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                 rights: Rights::default(),
             },
             msn: 0,
+            executed: 0,
             message: None,
             receive: None,
             invalidating: None,
@@ -418,9 +421,28 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         let psn = piece.end().minus(1);
         let executed_since = self.config.psn.since(psn);
         match self.last_response {
-            Some(it) if it.since(psn) < executed_since => self.reply.acknowledge_duplicate(psn),
+            Some(it) if it.since(psn) < executed_since => {
+                self.reply.acknowledge_duplicate(psn);
+                self.replace_ack_of_duplicate(psn);
+            }
             _ => self.reply.acknowledge(),
         }
+    }
+
+    /// Answers a duplicate with a response packet later than `after`, if its ACK could do harm.
+    ///
+    /// rxe takes an old ACK inside a READ's response for the end of that response, and completes
+    /// the READ with part of its data when the next packet comes. A response acknowledges the
+    /// duplicate as well as an ACK does, and every requester drops one that is old.
+    #[cold]
+    fn replace_ack_of_duplicate(&mut self, after: Psn) {
+        let Some(duplicate) = self.reply.duplicate().filter(|_| self.config.rights.read) else {
+            return;
+        };
+        let latest = self.config.psn.minus(1);
+        let later_psns = latest.since(duplicate).min(latest.since(after));
+        let position = self.executed.saturating_sub(later_psns.into());
+        self.resources.repeat_first_packet(position);
     }
 
     /// Refuses the expected packet, and returns the event to raise if no receive reports it.
@@ -499,6 +521,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     #[cold]
     pub fn fault(&mut self, queue: &mut impl ReceiveQueue, answer: &Answer) -> Option<AsyncEvent> {
         if self.resources.abandon_repetition() {
+            self.replace_ack_of_duplicate(answer.response.psn);
             return None;
         }
         queue.count(Event::AccessDenied, 1);

@@ -147,6 +147,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
 
         let psns = piece.psn_count(self.config.mtu);
         self.config.psn = piece.psn.plus(psns);
+        self.executed = self.executed.wrapping_add(psns.into());
         self.reply.executed(psns);
         self.msn = msn;
         if piece.operation.has_response() {
@@ -233,7 +234,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         };
         sink.count(event, 1);
         let packets = piece.psn_count(self.config.mtu);
-        self.resources.push(piece.psn, packets, content, msn);
+        (self.resources).push(piece.psn, self.executed, packets, content, msn);
         Ok(())
     }
 

@@ -50,6 +50,14 @@ impl Reply {
         self.owed.get_or_insert(Owed::AckOfDuplicate(psn));
     }
 
+    /// Returns the PSN of the duplicate packet, if what is owed is an ACK of one.
+    pub(super) fn duplicate(&self) -> Option<Psn> {
+        match self.owed {
+            Some(Owed::AckOfDuplicate(psn)) => Some(psn),
+            _ => None,
+        }
+    }
+
     /// Drops the ACK of a duplicate before `psn`, because an answer at `psn` takes its place.
     ///
     /// Sent after a response, that ACK would be stale, and rxe mistakes one for the end of a READ.

@@ -28,16 +28,20 @@ pub(super) enum Content {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resource {
     psn: Psn,
+    /// How many PSNs were executed before it. Its own PSN may since have been used again.
+    position: u64,
     packets: u32,
     content: Content,
-    /// The length that a READ first asked for.
-    read_length: u32,
+    /// The range that a READ first asked for.
+    whole_read: Reth,
     /// The MSN after the request. A later one would tell of requests that are not yet answered.
     msn: u32,
     /// The next packet to send, while any is owed.
     owed: Option<Psn>,
     /// None has been sent since the request, or its latest duplicate.
     unbegun: bool,
+    /// Only the first packet is owed, in place of an ACK.
+    first_only: bool,
     /// The whole response has been sent once, so the request may have completed.
     answered: bool,
 }
@@ -128,7 +132,14 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
 
     /// Adds a request for which there is room, perhaps in place of the oldest.
     #[inline]
-    pub(super) fn push(&mut self, psn: Psn, packets: u32, content: Content, msn: u32) {
+    pub(super) fn push(
+        &mut self,
+        psn: Psn,
+        position: u64,
+        packets: u32,
+        content: Content,
+        msn: u32,
+    ) {
         if self.len < self.slots.len() {
             self.len = self.len.wrapping_add(1);
         } else {
@@ -142,15 +153,17 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         if let Some(newest) = self.get(self.len.wrapping_sub(1)) {
             *newest = Resource {
                 psn,
+                position,
                 packets,
                 content,
-                read_length: match content {
-                    Content::Memory(reth) => reth.length,
-                    _ => 0,
+                whole_read: match content {
+                    Content::Memory(reth) => reth,
+                    _ => Reth::default(),
                 },
                 msn,
                 owed: Some(psn),
                 unbegun: true,
+                first_only: false,
                 answered: false,
             };
         }
@@ -179,9 +192,33 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
                 _ => return,
             }
             (resource.owed, resource.unbegun) = (Some(duplicate.psn), true);
+            resource.first_only = false;
             self.settled = self.settled.min(age);
             return;
         }
+    }
+
+    /// Owes one packet of the first response from `position` on, if that response or a later one
+    /// has several packets.
+    pub(super) fn repeat_first_packet(&mut self, position: u64) {
+        let (mut first, mut has_several) = (self.len, false);
+        for age in (0..self.len).rev() {
+            let Some(resource) = self.get(age).filter(|it| it.position >= position) else {
+                break;
+            };
+            has_several |= resource.packets > 1;
+            first = age;
+        }
+        // A response that is owed anyway serves as well.
+        let Some(resource) = (self.get(first)).filter(|it| has_several && it.owed.is_none()) else {
+            return;
+        };
+        if let Content::Memory(rest) = &mut resource.content {
+            *rest = resource.whole_read;
+        }
+        resource.owed = Some(resource.psn);
+        (resource.unbegun, resource.first_only) = (true, true);
+        self.settled = self.settled.min(first);
     }
 
     #[inline]
@@ -201,7 +238,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
             msn: resource.msn,
             original,
         };
-        let response = whole.slice(0, limit);
+        let response = whole.slice(0, if resource.first_only { 1 } else { limit });
         let length = response.length;
         Some(Answer {
             response,
@@ -216,11 +253,12 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         let resource = oldest.filter(|it| it.owed == Some(response.psn))?;
         let mut served = None;
         if let Content::Memory(rest) = &mut resource.content {
-            served = (response.last && !resource.answered).then_some(resource.read_length);
+            served = (response.last && !resource.answered).then_some(resource.whole_read.length);
             rest.address = rest.address.wrapping_add(response.length.into());
             rest.length = rest.length.saturating_sub(response.length);
         }
-        resource.owed = (!response.last).then(|| response.psn.plus(response.packet_count()));
+        let is_done = response.last || resource.first_only;
+        resource.owed = (!is_done).then(|| response.psn.plus(response.packet_count()));
         resource.unbegun = false;
         resource.answered |= response.last;
         self.settle();

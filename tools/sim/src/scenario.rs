@@ -154,6 +154,8 @@ pub struct Scenario {
     pub latency: u64,
     /// What the link does in a storm.
     pub harm: Harm,
+    /// A datagram that is late holds up those behind it, as in a queue.
+    pub keeps_order: bool,
     /// From this time on, the link loses everything.
     pub cut_at: Option<u64>,
     /// The chance in a hundred that memory is not ready for a burst.
@@ -188,6 +190,7 @@ impl Scenario {
             ipv6: rng.percent(50),
             latency: rng.range(1_000..=100_000).into(),
             harm: Harm::default(),
+            keeps_order: false,
             cut_at: None,
             stalls: 0,
             schedule: rng.bits(),

@@ -73,6 +73,8 @@ pub struct World<'a> {
     /// Steps by time, and then in the order of their scheduling.
     agenda: BTreeMap<(u64, u64), (usize, Step)>,
     scheduled: u64,
+    /// When the latest datagram of each side arrives.
+    last_arrivals: [u64; 2],
     tracing: bool,
 }
 
@@ -90,6 +92,7 @@ impl<'a> World<'a> {
             now: 0,
             agenda: BTreeMap::new(),
             scheduled: 0,
+            last_arrivals: [0; 2],
             tracing,
         };
         for (side, flow) in flows.iter().enumerate() {
@@ -304,7 +307,8 @@ impl<'a> World<'a> {
             }
             None => codec::encode_ipv6(&grh, SOURCE_PORT, headers, payload),
         };
-        for (time, bytes) in link::carry(self.scenario, &mut self.rng, self.now, bytes) {
+        let last = &mut self.last_arrivals[side];
+        for (time, bytes) in link::carry(self.scenario, &mut self.rng, self.now, last, bytes) {
             self.schedule(time, 1 - side, Step::Arrive(Datagram { bytes, origin }));
         }
     }

@@ -35,7 +35,7 @@ fn mixed(rng: &mut Rng, service: Service) -> Scenario {
     scenario
 }
 
-/// Makes the link lose packets, and keep the rest in order.
+/// Makes the link lose packets.
 fn lossy(mut scenario: Scenario, rng: &mut Rng) -> Scenario {
     scenario.harm.loss = rng.pick(&[5, 20]);
     scenario
@@ -56,9 +56,15 @@ fn a_clean_link_needs_no_recovery() {
 }
 
 #[test]
-fn loss_alone_puts_no_ack_inside_a_response() {
-    let make = |rng: &mut Rng| lossy(mixed(rng, Rc), rng);
-    explore(1500, make, |_, ends| {
+fn only_reordering_puts_an_ack_inside_a_response() {
+    let make = |rng: &mut Rng| {
+        let scenario = mixed(rng, Rc).with_harm(rng).with_troubles(rng);
+        Scenario {
+            keeps_order: true,
+            ..lossy(scenario, rng)
+        }
+    };
+    explore(2000, make, |_, ends| {
         for end in ends {
             assert!(!end.flaws().contains(&Flaw::AckInsideResponse));
         }

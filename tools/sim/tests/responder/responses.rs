@@ -88,7 +88,7 @@ fn a_response_replaces_the_ack_before_it_and_holds_back_the_one_after() {
 #[test]
 fn the_ack_of_a_duplicate_stops_short_of_any_request_that_has_a_response() {
     for (operation, length) in [
-        (Operation::Read, 600),
+        (Operation::Read, 256),
         (ADD, 8),
         (STORE, 8),
         (flush(true, false), 8),
@@ -114,6 +114,77 @@ fn a_later_response_replaces_the_ack_of_a_duplicate() {
     assert_eq!(qp.answer_to(&[]), None);
     assert_eq!(qp.responses_to(&[write(1, 1), add(0)]), [(0, Some(0))]);
     assert_eq!(qp.answer_to(&[]), Some((ACK, 1)));
+}
+
+#[test]
+fn a_duplicate_before_a_long_read_gets_its_first_packet_and_no_ack() {
+    let mut qp = Qp::ready(&[]);
+    qp.responses_to(&[write(0, 1), read(1, 600)]);
+    qp.responses_to(&[with(read(3, 88), |b| b.reth.address += 512)]);
+    for _ in 0..2 {
+        assert_eq!(qp.answer_to(&[write(0, 1), write(0, 1)]), None);
+        let (offset, it) = qp.respond(9).unwrap();
+        assert_eq!((offset, it.psn, it.length), (0, START.plus(1), 256));
+        assert!(it.first && !it.last);
+        assert_eq!((qp.respond(9), qp.answer_to(&[])), (None, None));
+    }
+    assert_eq!(qp.queue.served.len(), 2);
+}
+
+#[test]
+fn a_duplicate_write_never_shortens_a_response() {
+    let mut qp = Qp::ready(&[]);
+    for batch in [
+        &[write(0, 1), read(1, 600), write(0, 1)][..],
+        &[write(0, 1), read(1, 600)],
+        &[read(1, 600), write(0, 1)],
+    ] {
+        qp.answer_to(batch);
+        assert_eq!(qp.respond(9).unwrap().1.length, 600);
+        assert_eq!((qp.respond(9), qp.answer_to(&[])), (None, None));
+    }
+}
+
+/// A later one would tell the requester of a loss, and cost it a retry.
+#[test]
+fn the_next_response_stands_in_for_the_ack_of_a_duplicate() {
+    let mut qp = Qp::ready(&[]);
+    qp.responses_to(&[write(0, 1), add(1), write(2, 1), read(3, 600)]);
+    assert_eq!(qp.responses_to(&[write(2, 1)]), [(3, None)]);
+    let responses = qp.responses_to(&[write(0, 1)]);
+    assert!(matches!(responses[..], [(1, Some(_))]));
+    assert_eq!((qp.answer_to(&[]), qp.queue.placed), (None, 10));
+}
+
+#[test]
+fn a_duplicate_gets_an_ack_once_no_long_read_can_be_repeated() {
+    let mut qp = Qp::ready(&[]);
+    qp.responses_to(&[write(0, 1), read(1, 600), read(4, 600)]);
+    qp.answer_to(&[write(0, 1)]);
+    assert_eq!(qp.fault(), None);
+    assert_eq!(qp.responses_to(&[]), [(4, None)]);
+    assert_eq!(qp.answer_to(&[write(0, 1)]), None);
+    assert_eq!((qp.fault(), qp.fault()), (None, None));
+    assert_eq!(qp.answer_to(&[]), Some((ACK, 0)));
+
+    let rights = Rights::default();
+    qp.responder.configure(Config { rights, ..CONFIG });
+    assert_eq!(qp.answer_to(&[write(0, 1)]), Some((ACK, 0)));
+}
+
+#[test]
+fn a_read_from_before_the_psns_wrapped_is_not_repeated() {
+    let mut qp = Qp::ready(&[]);
+    // Sixteen such READs use every PSN once.
+    let (packets, length) = (1 << 20, 256 << 20);
+    qp.queue.memory = vec![0; length as usize];
+    qp.responder.set_resources(vec![Resource::default(); 32]);
+    for number in 0..16 {
+        qp.responses_to(&[read(number * packets, length)]);
+    }
+    assert_eq!(qp.responder.expected_psn(), START);
+    qp.responses_to(&[write(0, 1), add(1)]);
+    assert_eq!(qp.answer_to(&[write(0, 1)]), Some((ACK, 0)));
 }
 
 #[test]

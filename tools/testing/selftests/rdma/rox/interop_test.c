@@ -193,6 +193,32 @@ TEST_F(interop, ack_of_a_duplicate_completes_no_read_or_atomic)
 	}
 }
 
+/*
+ * The requester repeats both requests before any answer arrives. An ACK of the
+ * second WRITE would reach it while it has half of the READ's response, and
+ * rxe would then complete the READ without the rest.
+ */
+TEST_F(interop, slow_answers_do_not_cut_a_read_short)
+{
+	/* The time-out is 134 ms. */
+	struct pair *pair = ACROSS(.timeout = 15);
+	struct request write, read;
+
+	fill_random(pair->b.buf + MTU, 4 * MTU, 1);
+	request_init(&write, &pair->a, IBV_WR_RDMA_WRITE, 1, 0, 64);
+	request_init(&read, &pair->a, IBV_WR_RDMA_READ, 2, MTU, 4 * MTU);
+	write.wr.next = &read.wr;
+
+	/* Without the first ACK, there is none that the response could overtake. */
+	spoil_answers(variant->rox_sends, "drop", "opcode=ack nth=1");
+	spoil_answers(variant->rox_sends, "drop", "opcode=response nth=3");
+	spoil_answers(variant->rox_sends, "delay", "time=250ms");
+	ASSERT_EQ(0, submit(&pair->a, &write));
+	ASSERT_TRUE(succeeds(&pair->a, 1) && succeeds(&pair->a, 2));
+	EXPECT_TRUE(same_bytes(pair->b.buf + MTU, pair->a.buf + MTU, 4 * MTU));
+	EXPECT_EQ(IBV_QPS_RTS, state_of(&pair->a));
+}
+
 /* rxe rounds both depths up to four. */
 TEST_F(interop, lost_responses_are_repaired_at_a_depth_of_three)
 {

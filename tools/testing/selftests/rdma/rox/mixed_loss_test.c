@@ -24,9 +24,9 @@
 /*
  * These are left out with rxe, since each fails between two rxe devices too:
  *
- * - An ACK that arrives late, inside a READ's response, makes rxe's requester
- *   complete the READ with part of its data. So where packets change places,
- *   it gets either no READ of several packets, or nothing that draws an ACK.
+ * - An ACK that a READ's response overtakes can make rxe's requester complete
+ *   the READ with part of its data. So where answers change places, it gets
+ *   either no READ of several packets, or nothing that draws an ACK.
  * - rxe's requester repeats an atomic WRITE with an address of zero. So those
  *   go only where no request is lost.
  * - rxe's responder fails a duplicate READ if that or the latest request is
@@ -94,10 +94,10 @@ static void spoil_egress(const struct host *host, int percent, bool reorders)
 	       host->netdev, percent, percent, reorders ? percent : 0);
 }
 
-static void spoil_link(int percent, bool reorders)
+static void spoil_link(int percent)
 {
-	spoil_egress(&host_a, percent, reorders);
-	spoil_egress(&host_b, percent, reorders);
+	spoil_egress(&host_a, percent, true);
+	spoil_egress(&host_b, percent, true);
 }
 
 static void set_offload(const struct host *host, __u32 command, bool on)
@@ -155,7 +155,7 @@ TEST_F_TIMEOUT(lossy, everything_arrives_at_5_percent, SOAK_TIMEOUT)
 {
 	const unsigned int count = rounds(60, 5000);
 
-	spoil_link(5, true);
+	spoil_link(5);
 	if (variant->b_sends) {
 		EXPECT_TRUE(all_arrive(new_sender(self, true, 15), READ | FETCHES, count / 2,
 				       LONGEST));
@@ -167,13 +167,12 @@ TEST_F_TIMEOUT(lossy, everything_arrives_at_5_percent, SOAK_TIMEOUT)
 	EXPECT_GT(repairs(self->a), 0);
 }
 
-TEST_F_TIMEOUT(lossy, long_reads_mix_with_the_rest_where_order_is_kept, SOAK_TIMEOUT)
+TEST_F_TIMEOUT(lossy, long_reads_mix_with_the_rest_where_answers_keep_order, SOAK_TIMEOUT)
 {
 	keep_order();
-	spoil_link(5, false);
-	/* A time-out that comes too early would also make an ACK late. */
-	EXPECT_TRUE(all_arrive(new_sender(self, variant->b_sends, 16), ACKED | READ | FETCHES,
-			       rounds(60, 5000), LONGEST));
+	spoil_egress(&host_a, 5, !variant->b_sends);
+	spoil_egress(&host_b, 5, variant->b_sends);
+	EXPECT_TRUE(all_arrive(self->sender, ACKED | READ | FETCHES, rounds(60, 5000), LONGEST));
 	EXPECT_GT(repairs(self->a), 0);
 }
 
@@ -193,7 +192,7 @@ TEST_F_TIMEOUT(lossy, only_retries_run_out_at_20_percent, SOAK_TIMEOUT)
 	const unsigned int count = rounds(12, 500);
 	unsigned int done;
 
-	spoil_link(20, true);
+	spoil_link(20);
 	if (variant->b_sends)
 		done = mixes_of(self->sender, ACKED | READ | FETCHES, count, MTU, 20);
 	else
