@@ -117,18 +117,24 @@ pub(super) struct Binding {
 
 impl Binding {
     /// Checks a request against the region that it names.
-    fn new(table: &Table<Key>, pd: Pd, qp: &Owner, bind: &Bind) -> Option<Self> {
-        let found = Key::find(table, bind.lkey)?;
-        let region = found.region(bind.lkey).filter(|region| region.pd == pd)?;
-        let rights = region.grant.access;
-        let grants = may_grant(rights, bind.access) && region.backing.can_give(bind.access);
-        if rights.contains(Access::ZERO_BASED) || !grants {
-            return None;
-        }
+    fn new(table: &Table<Key>, pd: Pd, qp: &Owner, bind: &Bind) -> Result<Self, Refusal> {
+        let found = Key::find(table, bind.lkey).ok_or(Refusal::Denied)?;
+        let region = found.region(bind.lkey).filter(|region| {
+            let rights = region.grant.access;
+            region.pd == pd
+                && !rights.contains(Access::ZERO_BASED)
+                && may_grant(rights, bind.access)
+                && region.backing.can_give(bind.access)
+        });
+        let region = region.ok_or(Refusal::Denied)?;
+        let start = region.grant.offset(bind.address, bind.length);
+        let (start, windows) = start.zip(region.windows.as_ref()).ok_or(Refusal::Denied)?;
+        // A barred region is about to be replaced or removed, which the retry will see.
+        let anchor = Anchor::new(bind.lkey, windows).ok_or(Refusal::Held)?;
         let zero_based = bind.access.contains(Access::ZERO_BASED);
-        Some(Self {
-            start: region.grant.offset(bind.address, bind.length)?,
-            region: Some(Anchor::new(bind.lkey, region.windows.as_ref()?)?),
+        Ok(Self {
+            start,
+            region: Some(anchor),
             grant: Grant {
                 iova: if zero_based { 0 } else { bind.address },
                 length: bind.length,
@@ -175,7 +181,7 @@ impl Window {
         }
         let new = match bind.length {
             0 => Binding::default(),
-            _ => Binding::new(table, pd, qp, bind).ok_or(Refusal::Denied)?,
+            _ => Binding::new(table, pd, qp, bind)?,
         };
         let replaces = self.kind == WindowType::One;
         let mut binding = self.binding.revoke(|_, bound, _| replaces || !bound)?;
