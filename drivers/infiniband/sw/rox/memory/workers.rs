@@ -39,7 +39,10 @@ use rdma::{
         Process,
         ProcessId, //
     },
-    quota::Quota, //
+    quota::{
+        self,
+        Quota, //
+    },
 };
 
 /// The workers that a user's processes share, beyond the one that each can always have.
@@ -47,16 +50,16 @@ use rdma::{
 /// No memory cgroup pays for a kernel thread, so they need a bound.
 const EXTRA_WORKERS: usize = 256;
 
-/// A user who has this many pools that cannot end gets no new one.
-const STUCK_POOLS: usize = 256;
+/// The pools that a user can have. Each counts until its threads have gone, which may be long after
+/// its process has.
+const POOLS: usize = 1024;
 
 type Uid = u32;
 
 /// What the pools of one user share.
 struct User {
     extra_workers: Arc<Quota>,
-    /// The pools that have been closed, and wait for a fault that a kill has not ended.
-    stuck_pools: Atomic<usize>,
+    pools: Arc<Quota>,
 }
 
 /// A value that many share, and the number of those.
@@ -122,6 +125,8 @@ struct Account {
     users: Arc<Registry<Uid, User>>,
     uid: Uid,
     user: Arc<User>,
+    /// Of the user's `pools`.
+    ticket: Option<quota::Ticket>,
 }
 
 impl Drop for Account {
@@ -178,19 +183,19 @@ impl Workers {
         })
     }
 
+    /// Counts one more pool for a user, or fails with `EAGAIN`.
     fn account(&self, uid: Uid) -> Result<Account> {
         let new = User {
             extra_workers: Quota::new(EXTRA_WORKERS)?,
-            stuck_pools: Atomic::new(0),
+            pools: Quota::new(POOLS)?,
         };
-        let account = Account {
+        let mut account = Account {
             user: (self.users).get_or_insert(uid, Arc::new(new, GFP_KERNEL_ACCOUNT)?)?,
             users: self.users.clone(),
             uid,
+            ticket: None,
         };
-        if account.user.stuck_pools.load(Relaxed) >= STUCK_POOLS {
-            return Err(EAGAIN);
-        }
+        account.ticket = Some(quota::Ticket::take(&account.user.pools).map_err(|_| EAGAIN)?);
         Ok(account)
     }
 }
@@ -230,5 +235,28 @@ impl Drop for Membership {
         if self.pools.put(self.key) {
             pool.close();
         }
+    }
+}
+
+#[cfg(CONFIG_RDMA_ROX_KUNIT_TEST)]
+#[kunit_tests(rox_workers)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_user_has_a_bound_on_its_pools() -> Result {
+        let workers = Workers::new()?;
+        let (first, mut others) = (workers.account(1)?, KVec::new());
+        for _ in 2..POOLS {
+            others.push(quota::Ticket::take(&first.user.pools)?, GFP_KERNEL)?;
+        }
+        let last = workers.account(1)?;
+        assert_eq!(workers.account(1).err(), Some(EAGAIN));
+        workers.account(2)?;
+        drop(last);
+        workers.account(1)?;
+        drop(first);
+        assert!(workers.users.entries.lock().is_empty());
+        Ok(())
     }
 }

@@ -184,7 +184,7 @@ impl Pool {
         let this = pool.clone();
         threads.spawn(c"rox_pager", move |thread| {
             Self::manage(&this, thread, &account);
-            this.drain(&account);
+            this.drain();
         })?;
         Ok(pool)
     }
@@ -254,8 +254,9 @@ impl Pool {
         this.close();
     }
 
-    /// Is the rest of the manager's life. It keeps the user's account until the workers have gone.
-    fn drain(&self, account: &Account) {
+    /// Is the rest of the manager's life. It waits for the workers, so that the pool's
+    /// [`Account`] outlasts them.
+    fn drain(&self) {
         let queue = core::mem::take(&mut self.state.lock().queue);
         for (id, queued) in &queue {
             queued.job.abandon(*id);
@@ -263,12 +264,9 @@ impl Pool {
         drop(queue);
 
         let mut state = self.state.lock();
-        let stuck = usize::from(state.busy != 0);
-        account.user.stuck_pools.fetch_add(stuck, Relaxed);
         while state.started != 0 {
             _ = self.wake_manager.wait_interruptible(&mut state);
         }
-        account.user.stuck_pools.fetch_sub(stuck, Relaxed);
     }
 
     /// Starts worker `number`. The first is free, and stays as long as the pool.
