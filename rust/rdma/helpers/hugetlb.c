@@ -38,13 +38,35 @@ static bool mm_has_hugetlb_limit(struct mm_struct *mm)
 }
 #endif
 
+/* Returns whether a fault may take a huge page that the process has not reserved. */
+static bool fault_needs_unreserved_page(struct vm_area_struct *vma,
+					unsigned long address, bool write)
+{
+	bool shared = vma->vm_flags & VM_MAYSHARE, exclusive;
+	struct folio *folio;
+	struct page *page;
+
+	/* A private mapping's reservations are its private data, which fork() clears. */
+	if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
+		return (vma->vm_flags & VM_NORESERVE) ||
+		       (!shared && !vma->vm_private_data);
+
+	/* A write copies a private page, unless nobody else has that. */
+	folio = page_folio(page);
+	exclusive = folio_test_anon(folio) && folio_mapcount(folio) == 1;
+	folio_put(folio);
+	return write && !shared && !exclusive;
+}
+
 /*
  * A huge page is charged to the task that faults it in, so a kernel thread could
  * take a process past its limit. A page that the process has reserved is lost to
  * others already.
  */
-static bool fault_evades_hugetlb_limit(struct vm_area_struct *vma)
+static bool fault_evades_hugetlb_limit(struct vm_area_struct *vma,
+				       unsigned long address, bool write)
 {
-	return is_vm_hugetlb_page(vma) && (vma->vm_flags & VM_NORESERVE) &&
-	       (current->flags & PF_KTHREAD) && mm_has_hugetlb_limit(vma->vm_mm);
+	return is_vm_hugetlb_page(vma) && (current->flags & PF_KTHREAD) &&
+	       mm_has_hugetlb_limit(vma->vm_mm) &&
+	       fault_needs_unreserved_page(vma, address, write);
 }

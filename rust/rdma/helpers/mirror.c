@@ -100,8 +100,6 @@ static bool mirror_may_fault(struct vm_area_struct *vma, unsigned long frame)
 	/* A fault just below a stack would be logged. */
 	if (!vma || !(vma->vm_flags & VM_READ))
 		return false;
-	if (!(frame & HMM_PFN_VALID) && fault_evades_hugetlb_limit(vma))
-		return false;
 	/* To a mere walk, a huge page that is in a device's memory is an error. */
 	return !(frame & HMM_PFN_ERROR) || vma_is_anonymous(vma);
 }
@@ -123,11 +121,14 @@ static int mirror_fault(const struct hmm_range *range, size_t count, bool write)
 
 	for (i = 0; i < count && !err; i++) {
 		unsigned long address = range->start + i * PAGE_SIZE;
+		struct vm_area_struct *vma;
 
 		if (!mirror_lacks(range->hmm_pfns[i], write))
 			continue;
 		faults++;
-		if (mirror_may_fault(vma_lookup(mm, address), range->hmm_pfns[i]))
+		vma = vma_lookup(mm, address);
+		if (mirror_may_fault(vma, range->hmm_pfns[i]) &&
+		    !fault_evades_hugetlb_limit(vma, address, write))
 			err = fixup_user_fault(mm, address, flags, &unlocked);
 		else
 			err = -EFAULT;
@@ -173,12 +174,18 @@ static bool vma_is_persistent(struct vm_area_struct *vma, unsigned long address)
 
 	if (!vma || !vma_is_dax(vma) || !(vma->vm_flags & VM_SHARED))
 		return false;
-	/* Without MAP_SYNC, the file's metadata may still be in volatile memory. */
-	if (vma_is_fsdax(vma))
-		return vma->vm_flags & VM_SYNC;
-	/* All the memory of a DAX device is of one kind, which may be volatile. */
+	/* Without MAP_SYNC, a file's metadata may still be in volatile memory. */
+	if (vma_is_fsdax(vma) && !(vma->vm_flags & VM_SYNC))
+		return false;
+	/* A DAX device may be volatile. Its memory is all of one kind, so one page tells. */
 	if (get_user_pages_remote(vma->vm_mm, address, 1, 0, &page, NULL) != 1)
 		return false;
+	/* A file's hole reads as the zero page, until a write fault fills it. */
+	if (!is_zone_device_page(page)) {
+		put_page(page);
+		if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_WRITE, &page, NULL) != 1)
+			return false;
+	}
 	persistent = page_is_persistent(page);
 	put_page(page);
 	return persistent;

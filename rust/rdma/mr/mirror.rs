@@ -149,10 +149,23 @@ impl Shared {
         true
     }
 
+    /// Has the current task's faults use the process's credentials and memory cgroup, until the
+    /// result is dropped.
+    fn act_for_process(&self) -> impl Sized + '_ {
+        let notifier = self.notifier.get();
+        // SAFETY: The notifier is inserted, and so holds its `mm`. We keep the credentials.
+        let previous = unsafe { bindings::mirror_charge_begin(notifier, self.credentials.0) };
+        ScopeGuard::new(move || {
+            // SAFETY: Undoes that, in the same task, since `previous` cannot be sent to another.
+            unsafe { bindings::mirror_charge_end(previous) }
+        })
+    }
+
     /// Looks whether persistent memory is mapped at all of `addresses`. Sleeps.
     fn is_persistent(&self, addresses: Range<usize>) -> bool {
         let (notifier, mut sequence) = (self.notifier.get(), 0);
         let Range { start, end } = addresses;
+        let _charging = self.act_for_process();
         // SAFETY: The notifier is inserted.
         let found = unsafe { bindings::mirror_is_persistent(notifier, start, end, &mut sequence) };
         if found && addresses == self.addresses {
@@ -171,13 +184,7 @@ impl Shared {
         let mut frames = [0; BATCH];
         let frames = frames.get_mut(..pages.len()).ok_or(EINVAL)?;
 
-        // SAFETY: The notifier is inserted, and so holds its `mm`. We keep the credentials.
-        let previous = unsafe { bindings::mirror_charge_begin(notifier, self.credentials.0) };
-        let _charging = ScopeGuard::new(|| {
-            // SAFETY: Undoes that, in the same task.
-            unsafe { bindings::mirror_charge_end(previous) }
-        });
-
+        let _charging = self.act_for_process();
         'attempt: for _ in 0..ATTEMPTS {
             if self.retired.load(Relaxed) {
                 return Err(EFAULT);

@@ -68,5 +68,36 @@ TEST_F(cgroup, under_a_limit_a_worker_takes_only_reserved_pages)
 	EXPECT_TRUE(can_be_written(pair, huge_region(port, 0)));
 }
 
+TEST_F(cgroup, a_fork_gains_no_page)
+{
+	struct port *port = port_open(DEVICE_A, host_a.addr);
+	struct pair *pair = pair_connect(port, port, OPTIONS());
+	struct ibv_mr *present = huge_region(port, 0), *absent = huge_region(port, 0);
+	int go[2], status;
+	pid_t child;
+
+	memset(present->addr, 1, 100);
+	ASSERT_EQ(0, write_file(GROUP "/hugetlb.2MB.max", "2M"));
+	ASSERT_EQ(0, pipe(go));
+	child = fork();
+	close(go[!child]);
+	if (!child) {
+		/* The reservation has stayed with the parent. */
+		port = port_open(DEVICE_A, host_a.addr);
+		absent = ibv_reg_mr(port->pd, absent->addr, HUGE_PAGE,
+				    EVERY_RIGHT | IBV_ACCESS_ON_DEMAND);
+		_exit(read(go[0], &status, 1) ||
+		      !is_denied(pair_connect(port, port, OPTIONS()), IBV_WR_RDMA_WRITE,
+				 TARGET(absent->addr, absent->rkey), 100));
+	}
+	/* A write would copy the page while the child has it too, and not afterwards. */
+	EXPECT_TRUE(reads_from(&pair->a, TARGET(present->addr, present->rkey), present->addr, 100));
+	EXPECT_TRUE(is_denied(pair, IBV_WR_RDMA_WRITE, TARGET(present->addr, present->rkey), 100));
+	close(go[1]);
+	ASSERT_EQ(child, waitpid(child, &status, 0));
+	EXPECT_EQ(0, status);
+	EXPECT_TRUE(can_be_written(pair, present));
+}
+
 TEST_MAIN(bed_create, "CONFIG_CGROUP_HUGETLB", "CONFIG_HUGETLBFS",
 	  "CONFIG_INFINIBAND_ON_DEMAND_PAGING", "CONFIG_MEMCG")
