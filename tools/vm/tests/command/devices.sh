@@ -106,6 +106,7 @@ in_namespace() {
 }
 
 # add_on_card NODE_TYPE LINK_LAYER: adds a device while sysfs shows a card beneath its interface.
+# shellcheck disable=SC2154 # lib.sh sets "work".
 add_on_card() {
 	local card=$work/net/slave/device/infiniband/card0
 	mkdir -p "$card/ports/1" "$work/net/one0"
