@@ -7,7 +7,6 @@ rdma_shared_provider(rox librox.map
   comp_cntr.c
   counters.c
   cq.c
-  cq_lock.c
   cq_qps.c
   credits.c
   dv.c

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "cq_lock.h"
+#include "rox.h"
 
 DECLARE_DRV_CMD(rox_cq_cmd, IB_USER_VERBS_EX_CMD_CREATE_CQ, empty,
 		rox_create_cq_resp);
@@ -25,9 +25,8 @@ DECLARE_DRV_CMD(rox_resize_cq_cmd, IB_USER_VERBS_CMD_RESIZE_CQ, empty,
 #define SUPPORTED_CQ_FLAGS                                                     \
 	(IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 
-static struct ibv_cq_ex *create_cq(struct ibv_context *context,
-				   struct ibv_cq_init_attr_ex *attr,
-				   bool extended)
+struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
+				   struct ibv_cq_init_attr_ex *attr)
 {
 	bool has_flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS;
 	uint32_t flags = has_flags ? attr->flags : 0;
@@ -58,10 +57,9 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context,
 	if (err)
 		goto err_destroy;
 
-	rox_init_ring_lock(cq, extended);
+	pthread_spin_init(&cq->ring_lock, PTHREAD_PROCESS_PRIVATE);
 	cq->buckets = &cq->only_bucket;
 	rox_init_room(&cq->room);
-	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	cq->wants_wallclock = attr->wc_flags &
 			      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 	rox_set_poll_ops(&cq->vcq.cq_ex);
@@ -75,12 +73,6 @@ err_free:
 	return NULL;
 }
 
-struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
-				   struct ibv_cq_init_attr_ex *attr)
-{
-	return create_cq(context, attr, true);
-}
-
 struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 			     struct ibv_comp_channel *channel, int comp_vector)
 {
@@ -89,7 +81,7 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 		.channel = channel,
 		.comp_vector = comp_vector,
 	};
-	struct ibv_cq_ex *cqx = create_cq(context, &attr, false);
+	struct ibv_cq_ex *cqx = rox_create_cq_ex(context, &attr);
 
 	return cqx ? ibv_cq_ex_to_cq(cqx) : NULL;
 }
@@ -131,14 +123,14 @@ int rox_destroy_cq(struct ibv_cq *ibcq)
 		return err;
 
 	pthread_mutex_lock(&cq->room.lock);
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	rox_unmap_ring(&cq->map, &cq->ring);
 	if (cq->bucket_mask)
 		free(cq->buckets);
 	cq->only_bucket = NULL;
 	cq->buckets = &cq->only_bucket;
 	cq->bucket_mask = 0;
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 	pthread_mutex_unlock(&cq->room.lock);
 
 	/* ibv_end_poll(), or the end of a QP's destruction, may be still to come. */

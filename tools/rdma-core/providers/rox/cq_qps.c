@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cq_lock.h"
+#include "rox.h"
 
 /* Under the ring lock. If there is no memory, the chains just get longer. */
 static void grow_table(struct rox_cq *cq)
@@ -86,7 +86,7 @@ static void add(struct rox_cq *cq, struct rox_cq_qp *qp)
 {
 	struct rox_cq_qp **place;
 
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	/* The kernel has reused the number of a QP that is still being destroyed. */
 	place = rox_find_cq_qp(cq, qp->qp_num);
 	if (*place)
@@ -95,18 +95,18 @@ static void add(struct rox_cq *cq, struct rox_cq_qp *qp)
 	if (cq->qp_count++ > cq->bucket_mask)
 		grow_table(cq);
 	*rox_find_cq_qp(cq, qp->qp_num) = qp;
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 }
 
 static void drop(struct rox_cq *cq, struct rox_cq_qp *qp)
 {
 	struct rox_cq_qp **place;
 
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	place = rox_find_cq_qp(cq, qp->qp_num);
 	if (*place == qp)
 		evict(cq, place);
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 }
 
 static struct rox_credits *recv_credits(struct rox_qp *qp)
@@ -164,13 +164,13 @@ void rox_purge_cqs(struct rox_qp *qp)
 	struct rox_cq *send_cq = to_rox_cq(qp->vqp.qp.send_cq);
 	struct rox_cq *recv_cq = to_rox_cq(qp->vqp.qp.recv_cq);
 
-	rox_lock_ring(send_cq);
+	pthread_spin_lock(&send_cq->ring_lock);
 	purge(send_cq, &qp->in_send_cq);
-	rox_unlock_ring(send_cq);
+	pthread_spin_unlock(&send_cq->ring_lock);
 	if (recv_cq == send_cq)
 		return;
 
-	rox_lock_ring(recv_cq);
+	pthread_spin_lock(&recv_cq->ring_lock);
 	purge(recv_cq, &qp->in_recv_cq);
-	rox_unlock_ring(recv_cq);
+	pthread_spin_unlock(&recv_cq->ring_lock);
 }

@@ -8,7 +8,7 @@
 #include <ccan/ilog.h>
 #include <ccan/minmax.h>
 
-#include "cq_lock.h"
+#include "rox.h"
 
 /* Joins a queue to a CQ on which it can complete. Only an SRQ has several. */
 struct link {
@@ -74,9 +74,9 @@ static bool grow_ring(struct rox_cq *cq)
 	if (cq->room.exposed || !cq->map.addr)
 		return false;
 
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	err = rox_move_ring(cq, ring_needed(&cq->room, cq->vcq.cq.cqe));
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 	return !err;
 }
 
@@ -142,9 +142,9 @@ static bool has_uncounted(struct rox_cq *cq)
 	if (!cq->room.exposed)
 		return false;
 
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	moved = rox_ring_consumer(&cq->ring) != cq->consumed;
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 	return moved;
 }
 
@@ -180,12 +180,12 @@ int rox_resize_room(struct rox_cq *cq, int cqe)
 	recount(&cq->room);
 	needed = ring_needed(&cq->room, rounded);
 
-	rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	if (needed <= rounded)
 		err = rox_move_ring(cq, cqe);
 	else if (rox_ring_producer(ring) - rox_ring_consumer(ring) <= cqe)
 		err = rox_move_ring(cq, needed);
-	rox_unlock_ring(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 
 	if (!err)
 		cq->vcq.cq.cqe = rounded;

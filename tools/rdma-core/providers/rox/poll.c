@@ -7,7 +7,7 @@
 
 #include <util/compiler.h>
 
-#include "cq_lock.h"
+#include "rox.h"
 
 static struct rox_cq *cqx_to_rox_cq(struct ibv_cq_ex *cqx)
 {
@@ -130,22 +130,18 @@ int rox_poll_cq(struct ibv_cq *ibcq, int num_entries, struct ibv_wc *wc)
 {
 	struct rox_cq *cq = to_rox_cq(ibcq);
 	int count, err = 0;
-	bool locked = true;
 	uint64_t ticks;
 
 	if (unlikely(num_entries < 0))
 		return -EINVAL;
 
-	if (cq->single_threaded)
-		locked = rox_enter_ring(cq);
-	else
-		rox_lock_ring(cq);
+	pthread_spin_lock(&cq->ring_lock);
 	for (count = 0; count < num_entries; count++) {
 		err = poll_one(cq, &wc[count], &ticks);
 		if (err)
 			break;
 	}
-	rox_leave_ring(cq, locked);
+	pthread_spin_unlock(&cq->ring_lock);
 
 	/* An error after good entries is met again by the next call. */
 	return count || err == ENOENT ? count : -err;
@@ -174,21 +170,30 @@ static int advance(struct rox_cq *cq)
 static int next_poll(struct ibv_cq_ex *cqx)
 {
 	struct rox_cq *cq = cqx_to_rox_cq(cqx);
-	/* For one entry only, so that any verb can be called inside a batch. */
-	bool locked = rox_enter_ring(cq);
-	int err = advance(cq);
+	int err;
 
-	rox_leave_ring(cq, locked);
+	/* For one entry only, so that any verb can be called inside a batch. */
+	pthread_spin_lock(&cq->ring_lock);
+	err = advance(cq);
+	pthread_spin_unlock(&cq->ring_lock);
 	return err;
+}
+
+static bool batch_is_anothers(struct rox_cq *cq)
+{
+	uintptr_t owner = atomic_load_explicit(&cq->batch.owner,
+					       memory_order_acquire);
+
+	return unlikely(owner) && owner != (uintptr_t)pthread_self();
 }
 
 /* Takes the ring lock once no other thread has a batch open. */
 static void lock_for_batch(struct rox_cq *cq)
 {
 	pthread_spin_lock(&cq->ring_lock);
-	while (rox_batch_is_anothers(cq)) {
+	while (batch_is_anothers(cq)) {
 		pthread_spin_unlock(&cq->ring_lock);
-		while (rox_batch_is_anothers(cq))
+		while (batch_is_anothers(cq))
 			sched_yield();
 		pthread_spin_lock(&cq->ring_lock);
 	}
@@ -197,21 +202,16 @@ static void lock_for_batch(struct rox_cq *cq)
 static int start_poll(struct ibv_cq_ex *cqx, struct ibv_poll_cq_attr *attr)
 {
 	struct rox_cq *cq = cqx_to_rox_cq(cqx);
-	bool locked = true;
 	int err;
 
 	if (unlikely(attr && attr->comp_mask))
 		return EINVAL;
 
-	if (cq->single_threaded)
-		locked = rox_enter_ring(cq);
-	else
-		lock_for_batch(cq);
-
+	lock_for_batch(cq);
 	err = advance(cq);
 	if (!err)
 		rox_enter_batch(&cq->batch);
-	rox_leave_ring(cq, locked);
+	pthread_spin_unlock(&cq->ring_lock);
 	return err;
 }
 

@@ -66,12 +66,11 @@ struct rox_cq_qp {
 struct rox_cq {
 	struct verbs_cq vcq;
 
-	/* Covers the ring and its QPs. Never held when a verb returns. */
+	/*
+	 * Covers the ring and its QPs. Never held when a verb returns. Even a
+	 * single-threaded CQ needs it, as other threads can destroy its QPs.
+	 */
 	pthread_spinlock_t ring_lock;
-	/* See cq_lock.h. */
-	atomic_bool polling;
-	atomic_bool poller_must_lock;
-	bool has_membarrier;
 	struct rox_ring ring;
 	/* What the consumer index is, unless the program has moved it itself */
 	uint32_t consumed;
@@ -81,14 +80,13 @@ struct rox_cq {
 	uint32_t bucket_mask;
 	uint32_t qp_count;
 
-	/* An extended poll's. Unless single_threaded, begun under the ring lock. */
+	/* An extended poll's, which begins under the ring lock */
 	struct rox_batch batch;
 	/* The completion at which an extended poll stands */
 	struct ibv_wc wc;
 	uint64_t ticks;
 	uint64_t wallclock_ns;
 
-	bool single_threaded;
 	bool wants_wallclock;
 	struct rox_cq_room room;
 	struct rox_map map;
