@@ -225,13 +225,16 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
     Ok(ports)
 }
 
+/// It is `None` while something else has the UDP port in the namespace of the port's netdev.
+type PortListener = Option<Listener<Inbound>>;
+
 /// A device as the RDMA core knows it.
 pub(crate) struct Rox {
     debugfs: SetOnce<debugfs::DeviceDir>,
     debugfs_parent: Arc<Dir>,
     udp: Arc<Service<Inbound>>,
     /// Each port keeps the UDP port in its netdev's namespace, also while it has no GID.
-    listeners: Pin<KBox<Mutex<KVec<Option<Listener<Inbound>>>>>>,
+    listeners: Pin<KBox<Mutex<KVec<PortListener>>>>,
     former_indices: Pin<KBox<FormerIndices>>,
     rejoin: Pin<KBox<Work<Rejoin>>>,
     pub(crate) device: Arc<Device>,
