@@ -299,7 +299,7 @@ TEST(a_fault_has_the_credentials_of_the_registrant)
 	post_write_from(&pair_connect(port, port, OPTIONS())->a,
 			register_as(NOBODY, port, file.pages, SIZE, 0));
 	EXPECT_TRUE(WAIT_FOR(file.reader >= 0));
-	EXPECT_EQ(NOBODY, file.reader);
+	EXPECT_EQ(NOBODY, (int)file.reader);
 	end_silent_file(&file, server);
 }
 
