@@ -221,7 +221,7 @@ FIXTURE_TEARDOWN_PARENT(parked)
 static int route_users(const char *addr)
 {
 	FILE *output = popen(format("ip -s route get %s | grep -o 'users [0-9]*'", addr), "r");
-	int users;
+	int users = 0;
 
 	REQUIRE(output && fscanf(output, "users %d", &users) == 1 && !pclose(output));
 	return users;
