@@ -201,7 +201,8 @@ fn make_ports(common: &Common, netdevs: &[ARef<NetDevice>]) -> Result<KVec<Port>
     for (number, netdev) in (1..=u8::MAX).zip(netdevs) {
         let first = netdevs.first().zip(ports.first());
         let link = Link {
-            ethernet: netdev.is_ethernet(),
+            // That is the link layer of every RoCE port, whatever its interface is.
+            ethernet: true,
             bonded_with: first
                 .filter(|(first, _)| netdev.shares_bond_with(first))
                 .map(|(_, port)| &port.counters),

@@ -75,6 +75,12 @@ TEST_F(ports, link_takes_one_set)
 	EXPECT_EQ(POOL - 1, pool_free());
 }
 
+TEST_F(ports, port_on_lo_takes_a_set_too)
+{
+	ASSERT_EQ(0, link_add(DEVICE_A, "rox", "lo"));
+	EXPECT_STREQ("A", policy(DEVICE_A));
+}
+
 TEST_F(ports, two_ports_count_apart)
 {
 	struct port *ends[2][2];
