@@ -19,6 +19,7 @@
 //! that polls an error CQE finds the QP already in ERR or SQE.
 
 mod answers;
+mod backoff;
 mod cuts;
 mod failure;
 mod flow;
@@ -46,14 +47,12 @@ pub use self::{
 };
 
 use self::{
+    backoff::Backoff,
     cuts::ReadCuts,
     flow::Flow,
     read_order::ReadOrder,
     repair::Repair,
-    timer::{
-        Backoff,
-        Timer, //
-    }, //
+    timer::Timer, //
 };
 use crate::{
     AckTimeout,
@@ -102,6 +101,12 @@ pub trait SendQueue {
     ///
     /// [`Egress::Congested`] must be returned only once for each time that a queue refuses packets.
     fn egress(&mut self) -> Egress;
+
+    /// Returns the time that any QP of this device last gave [`Self::set_congested_until`], or 0.
+    fn congested_until(&self) -> u64;
+
+    /// Tells all QPs of this device to allow for heavy congestion until `time`.
+    fn set_congested_until(&mut self, time: u64);
 }
 
 /// The attributes of a QP in RTS.

@@ -3,9 +3,8 @@
 //! The requester's timer: ACK time-outs, RNR waits and tail loss probes.
 //!
 //! The ACK timer runs while an answer is due, and restarts on progress. On expiry the requester
-//! uses one of `retry_cnt` retries and goes back N. The time-out is the QP's `timeout`, extended if
-//! the measured round trip needs longer. After an RNR NAK, the same timer holds back all packets
-//! for the time that the NAK names.
+//! uses one of `retry_cnt` retries and goes back N. [`super::backoff`] says how long it waits.
+//! After an RNR NAK, the same timer holds back all packets for the time that the NAK names.
 //!
 //! If the last packet or its answer is lost, no later packet draws a NAK, and the time-out is often
 //! thousands of round trips away. So on a path with recent losses, the requester retransmits the
@@ -16,6 +15,7 @@
 //! deadlines, the pacer's and the reordering timer's.
 
 use super::{
+    backoff::Backoff,
     Probe,
     Requester,
     SendQueue,
@@ -82,12 +82,10 @@ pub(super) struct AckWait {
     has_left: bool,
 }
 
-/// A series of probes and time-outs without any answer.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Backoff {
-    since: u64,
-    /// How many probes and time-outs there have been.
-    attempts: u8,
+impl AckWait {
+    fn duration(&self) -> u64 {
+        self.deadline.saturating_sub(self.since)
+    }
 }
 
 impl Requester {
@@ -126,14 +124,7 @@ impl Requester {
     #[inline]
     pub(super) fn note_answer(&mut self, queue: &mut impl SendQueue) {
         if let Some(backoff) = self.backoff.take() {
-            // The answer may be to the original packet, so the RTT may be as long as the whole
-            // wait.
-            let waited = queue.now().saturating_sub(backoff.since);
-            let most = match self.flow.round_trip.rto_ns() {
-                0 => self.config.timeout.nanoseconds().unwrap_or(0),
-                rto => rto,
-            };
-            self.flow.round_trip.set_upper_bound(waited.min(most << 1));
+            self.note_late_answer(queue, backoff);
         }
         self.timer = Timer::Stopped;
         self.retries_left = self.config.retry_count;
@@ -193,7 +184,7 @@ impl Requester {
                 return self.send_probe(queue, wait, now)
             }
             Timer::Ack(wait) => wait,
-            _ => self.begin_wait(now, timeout),
+            _ => self.begin_wait(queue, now, timeout),
         };
         Wake::At(
             wait.probe_at
@@ -203,12 +194,12 @@ impl Requester {
 
     /// Starts a period of the ACK timer.
     #[inline]
-    fn begin_wait(&mut self, now: u64, timeout: u64) -> AckWait {
+    fn begin_wait(&mut self, queue: &mut impl SendQueue, now: u64, timeout: u64) -> AckWait {
         // A full queue can make the RTT exceed the QP's time-out, which must not use up retries.
         let rto = self.flow.round_trip.rto_ns();
-        let least = match self.backoff {
-            None => rto,
-            Some(_) => rto / 2,
+        let duration = match self.backoff {
+            None => timeout.max(rto),
+            Some(_) => self.retry_timeout(queue, now, timeout).max(rto / 2),
         };
         let may_probe = match rto {
             0 => self.is_low_on_retries(),
@@ -216,8 +207,8 @@ impl Requester {
         };
         let wait = AckWait {
             since: now,
-            deadline: now.saturating_add(timeout.max(least)),
-            probe_at: may_probe.then(|| self.next_probe(now, rto)),
+            deadline: now.saturating_add(duration),
+            probe_at: may_probe.then(|| self.next_probe(duration, now, rto)),
             has_left: false,
         };
         self.timer = Timer::Ack(wait);
@@ -227,16 +218,16 @@ impl Requester {
     /// Tells whether most retries are used. Probes are then frequent, so that random loss is
     /// unlikely to fail the QP.
     fn is_low_on_retries(&self) -> bool {
-        let used = self.config.retry_count.saturating_sub(self.retries_left);
-        used >= 4 && self.retries_left <= 2
+        self.retries_used() >= 4 && self.retries_left <= 2
     }
 
-    /// Returns the time for the next probe: normally `wait` from `now`, plus jitter.
-    fn next_probe(&mut self, now: u64, wait: u64) -> u64 {
+    /// Returns the time for the next probe, in a period of `duration`: normally `wait` from `now`,
+    /// plus jitter.
+    fn next_probe(&mut self, duration: u64, now: u64, wait: u64) -> u64 {
         // A QP that sends less than a packet a round trip must not probe faster than it sends.
-        let wait = match self.config.timeout.nanoseconds() {
-            Some(timeout) if self.is_low_on_retries() => timeout / LAST_PROBES,
-            _ => wait.max(self.flow.pacer().interval_ns()),
+        let wait = match self.is_low_on_retries() {
+            true => duration / LAST_PROBES,
+            false => wait.max(self.flow.pacer().interval_ns()),
         };
         (now.saturating_add(wait)).saturating_add(jitter(wait / 4, now))
     }
@@ -277,7 +268,7 @@ impl Requester {
             self.flow.pacer().release_at(now);
         }
         let since = self.backoff.map_or(wait.since, |it| it.since);
-        wait.probe_at = Some(self.next_probe(now, now.saturating_sub(since)));
+        wait.probe_at = Some(self.next_probe(wait.duration(), now, now.saturating_sub(since)));
         self.timer = Timer::Ack(wait);
         Wake::Now
     }
@@ -304,9 +295,11 @@ impl Requester {
                 let timeout = self.config.timeout.nanoseconds().unwrap_or(0);
                 // Delay at random, so that QPs that timed out together do not retry together.
                 release = now.saturating_add(jitter(timeout / 2, now));
-                let wait = self.begin_wait(now, timeout);
+                let wait = self.begin_wait(queue, now, timeout);
                 let waited = self.backoff.map_or(0, |it| now.saturating_sub(it.since));
-                let probe_at = wait.probe_at.map(|_| self.next_probe(release, waited));
+                let probe_at = wait
+                    .probe_at
+                    .map(|_| self.next_probe(wait.duration(), release, waited));
                 self.timer = Timer::Ack(AckWait { probe_at, ..wait });
             }
         }

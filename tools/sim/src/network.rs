@@ -2,14 +2,17 @@
 
 //! Many flows through one bottleneck, in virtual time.
 //!
-//! Each flow has a source and a sink of its own. Payload goes through the bottleneck, whichever end
+//! Payload goes through the bottleneck, whichever end
 //! asked for it, and all else comes back by a way that only delays it and may lose it.
 
 mod queue;
 mod roce_flow;
 mod tcp;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    rc::Rc, //
+};
 
 use roce::{
     wire::Body,
@@ -81,6 +84,8 @@ pub struct Case {
     pub reordering: (u32, u64),
     /// The flows, each with its starting time.
     pub flows: Vec<(Traffic, u64)>,
+    /// How many devices the requesters are dealt out to.
+    pub devices: usize,
     /// How long it runs.
     pub duration_ns: u64,
     /// The seed of all chance.
@@ -233,6 +238,7 @@ impl Case {
             loss: [0; 2],
             reordering: (0, 0),
             flows: flows.iter().map(|it| (*it, 0)).collect(),
+            devices: 8,
             duration_ns: 4000 * MS,
             seed: 0,
         }
@@ -248,10 +254,14 @@ impl Case {
             scheduled: 0,
             times: vec![[(0, 0); 2]; self.flows.len()],
         };
+        let devices: Vec<_> = (0..self.devices).map(|_| Rc::default()).collect();
         let mut flows: Vec<Box<dyn Flow>> = Vec::new();
         for (index, (traffic, start)) in self.flows.iter().enumerate() {
             flows.push(match traffic {
-                Traffic::Roce(roce) => Box::new(RoceFlow::new(*roce)),
+                Traffic::Roce(roce) => Box::new(RoceFlow::new(
+                    *roce,
+                    Rc::clone(&devices[index % devices.len()]),
+                )),
                 Traffic::Tcp => Box::new(TcpFlow::default()),
             });
             // No clock starts at zero.

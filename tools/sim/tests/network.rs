@@ -166,6 +166,19 @@ fn hundreds_of_flows_fill_the_link() {
 }
 
 #[test]
+fn no_qp_dies_when_retries_alone_would_overload_the_link() {
+    for (mbit_per_s, flows, queue) in [(10, 256, 16), (10, 256, 1000), (100, 1024, 16)] {
+        for traffic in work([Rox, Rox]).into_iter().step_by(2) {
+            let case = Case {
+                mbit_per_s,
+                ..Case::new(queue, MS, &vec![traffic; flows])
+            };
+            assert_eq!(case.play().deaths(), 0, "{}", describe(&case));
+        }
+    }
+}
+
+#[test]
 fn tcp_and_a_qp_each_get_three_tenths() {
     let (tail, red) = (Discipline::TailDrop, Discipline::Red(10, 30));
     for (queue, discipline) in [(16, tail), (64, tail), (1000, tail), (256, red)] {

@@ -2,6 +2,11 @@
 
 //! A requester and a responder, each driven as its driver drives it.
 
+use std::{
+    cell::Cell,
+    rc::Rc, //
+};
+
 use roce::{
     requester::{
         Config,
@@ -125,7 +130,7 @@ fn requests(burst: &Burst, ecn: Ecn) -> impl Iterator<Item = Packet> + '_ {
 }
 
 impl RoceFlow {
-    pub(super) fn new(roce: Roce) -> Self {
+    pub(super) fn new(roce: Roce, congested_until: Rc<Cell<u64>>) -> Self {
         let config = Config {
             service: Service::Rc,
             psn: Psn::new(0xff_f000),
@@ -157,7 +162,10 @@ impl RoceFlow {
                 requester: foreign::Requester::new(0, config).persistent(),
                 responder: foreign::Responder::new(config, RnrTimer::default(), roce.depth),
             },
-            sends: Sends::default(),
+            sends: Sends {
+                congested_until,
+                ..Sends::default()
+            },
             receives: Receives::new(roce.length as usize),
             notifiers: Default::default(),
             is_capable: false,

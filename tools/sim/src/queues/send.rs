@@ -2,7 +2,11 @@
 
 //! The requester's side: work requests, their buffers and the clock.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    rc::Rc, //
+};
 
 use roce::{
     requester::{
@@ -43,6 +47,8 @@ pub struct Sends {
     pub clock_reads: u64,
     /// What the host says of the packets in flight.
     pub egress: Egress,
+    /// What the QPs of one device share.
+    pub congested_until: Rc<Cell<u64>>,
     /// What responses have put in the buffer of each request, by its place in `posted`.
     pub results: BTreeMap<usize, Vec<u8>>,
     /// The bytes before an SGE with a bad key, of each buffer that has one.
@@ -147,6 +153,14 @@ impl SendQueue for Sends {
     fn egress(&mut self) -> Egress {
         self.egress
     }
+
+    fn congested_until(&self) -> u64 {
+        self.congested_until.get()
+    }
+
+    fn set_congested_until(&mut self, time: u64) {
+        self.congested_until.set(time);
+    }
 }
 
 struct Delivery<'a> {
@@ -185,6 +199,14 @@ impl SendQueue for Delivery<'_> {
 
     fn egress(&mut self) -> Egress {
         self.queue.egress()
+    }
+
+    fn congested_until(&self) -> u64 {
+        self.queue.congested_until()
+    }
+
+    fn set_congested_until(&mut self, time: u64) {
+        self.queue.set_congested_until(time);
     }
 }
 

@@ -2,6 +2,7 @@
 
 //! The requester's rules, one at a time.
 
+mod backoff;
 mod congestion;
 mod losses;
 mod messages;

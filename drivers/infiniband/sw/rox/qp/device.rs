@@ -20,7 +20,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Atomic,
+        Arc, //
+    }, //
 };
 use support::{
     sync::quota::Quota,
@@ -40,6 +43,8 @@ pub(crate) struct Device {
     ///
     /// [`PacketStore`]: super::store::PacketStore
     pub(super) store_quota: Arc<Quota>,
+    /// See [`roce::requester::SendQueue::congested_until`].
+    pub(super) congested_until: Atomic<u64>,
     /// The `enum rox_qp_caps` of its QPs.
     pub(crate) qp_caps: u32,
     pub(crate) histogram_readers: Arc<HistogramReaders>,
@@ -62,6 +67,7 @@ impl Device {
             workqueue,
             backlog_quota: Quota::new(limits::BACKLOG_BYTES)?,
             store_quota: Quota::new(limits::STORED_BYTES)?,
+            congested_until: Atomic::new(0),
             qp_caps: if settings.write_imm {
                 abi::ROX_QP_CAP_WRITE_IMM
             } else {

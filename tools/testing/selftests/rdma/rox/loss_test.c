@@ -305,6 +305,26 @@ TEST_F(pair, silent_peer)
 	pin_neighbour(&host_a);
 }
 
+/* The first QP's wait stands for congestion, which the second cannot see for itself. */
+TEST_F(pair, late_answer_makes_other_qps_patient)
+{
+	struct pair *pair = CONNECT(.timeout = 12, .retry_cnt = 3);
+	__u64 start;
+
+	set_qdiscs("pfifo", "pfifo");
+	ASSERT_EQ(0, inject(DEVICE_B, "drop direction=tx"));
+	ASSERT_EQ(0, post(self->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	EXPECT_TRUE(WAIT_FOR(counted(self->port_a, ROX_COUNTER_LOCAL_ACK_TIMEOUT_ERR) >= 3));
+	ASSERT_EQ(0, inject(DEVICE_B, "clear"));
+	ASSERT_TRUE(succeeds(self->a, 1));
+
+	ASSERT_EQ(0, set_state(&pair->b, IBV_QPS_ERR));
+	start = now_ns(CLOCK_MONOTONIC);
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	EXPECT_TRUE(completes(&pair->a, 1, IBV_WC_RETRY_EXC_ERR));
+	EXPECT_GE(now_ns(CLOCK_MONOTONIC) - start, (1 + 2 + 4 + 8) * (4096ULL << 12));
+}
+
 static void setup(void)
 {
 	bed_create_hosts();

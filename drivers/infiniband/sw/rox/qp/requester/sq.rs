@@ -31,6 +31,7 @@ use crate::{
         WqeCache, //
     },
 };
+use kernel::sync::atomic::Relaxed;
 use rdma::mr::Access;
 use roce::{
     requester::{
@@ -330,6 +331,14 @@ impl<P> SendQueue for SqView<'_, P> {
 
     fn egress(&mut self) -> Egress {
         self.endpoint.egress()
+    }
+
+    fn congested_until(&self) -> u64 {
+        self.qp.device.congested_until.load(Relaxed)
+    }
+
+    fn set_congested_until(&mut self, time: u64) {
+        self.qp.device.congested_until.store(time, Relaxed);
     }
 }
 
