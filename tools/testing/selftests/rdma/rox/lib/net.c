@@ -25,6 +25,8 @@ int ns_create(void)
 	REQUIRE(!unshare(CLONE_NEWNET));
 	/* Otherwise a link-local address is of no use for its first second. */
 	REQUIRE(!write_file("/proc/sys/net/ipv6/conf/default/accept_dad", "0"));
+	/* These would take a place in a short queue, at any time. */
+	REQUIRE(!write_file("/proc/sys/net/ipv6/conf/default/router_solicitations", "0"));
 	return ns_current();
 }
 
