@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Run rdma-core's tests on both data paths, and report them in KTAP.
+"""Run rdma-core's tests on one data path, and report them in KTAP.
 
-Usage: provider.py TESTS_DIRECTORY REQUIRED_LIST SAME_DEVICE_SWITCH [OPTION...]
+Usage: provider.py TESTS_DIRECTORY REQUIRED_LIST SAME_DEVICE_SWITCH PATH [OPTION...]
 
-The options are those of rdma-core's run_tests.py. All tests run with the switch
-on, and the required ones again with it off. A required test may not skip.
+The options are those of rdma-core's run_tests.py. On the path "same device" all
+tests run, and on "UDP" only the required ones. A required test may not skip.
 
 PYTHONPATH must include the kernel's tools/testing/selftests/kselftest.
 """
@@ -49,7 +49,8 @@ def run(test, required):
 
 def main():
     directory, required_list, switch = map(Path, sys.argv[1:4])
-    del sys.argv[1:4]
+    path = sys.argv[4]
+    del sys.argv[1:5]
     sys.path[:0] = [str(directory), str(directory.parent)]
     importlib.import_module("args_parser").parser.parse_args()
     package = importlib.import_module(directory.name)
@@ -58,23 +59,22 @@ def main():
 
     lines = required_list.read_text().splitlines()
     required = {line for line in lines if line and not line.startswith("#")}
-    rounds = [("same device", "1", required | set(load(package))), ("UDP", "0", required)]
+    switch.write_text({"same device": "1", "UDP": "0"}[path])
+    tests = load(package)
+    names = required if path == "UDP" else required | set(tests)
     ksft.print_header()
-    ksft.set_plan(sum(len(names) for _, _, names in rounds))
+    ksft.set_plan(len(names))
 
-    for path, setting, names in rounds:
-        switch.write_text(setting)
-        tests = load(package)
-        for name in sorted(names):
-            # A test holds its verbs objects for as long as it exists.
-            problems, skip = run(tests.pop(name, None), name in required)
-            for line in "\n".join(problems).splitlines():
-                ksft.print_msg(line)
-            if problems or skip is None:
-                ksft.test_result(not problems, f"{path}: {name}")
-            else:
-                ksft.print_msg(skip)
-                ksft.test_result_skip(f"{path}: {name}")
+    for name in sorted(names):
+        # A test holds its verbs objects for as long as it exists.
+        problems, skip = run(tests.pop(name, None), name in required)
+        for line in "\n".join(problems).splitlines():
+            ksft.print_msg(line)
+        if problems or skip is None:
+            ksft.test_result(not problems, f"{path}: {name}")
+        else:
+            ksft.print_msg(skip)
+            ksft.test_result_skip(f"{path}: {name}")
     ksft.finished()
 
 

@@ -1,7 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# In the guest: runs rdma-core's tests, with those that we add, on a rox device.
+# Usage: provider.sh 'same device'|UDP
+#
+# In the guest: runs rdma-core's tests, with those that we add, on that path of a rox device.
 
 set -euo pipefail
 
@@ -20,4 +22,4 @@ echo 16 >/proc/sys/vm/nr_hugepages
 export PYTHONPATH=$PYTHONPATH:$ROX_SELFTESTS/kselftest
 # The tests would choose GID 0 too, each after a slow search of the whole table.
 exec "$here/provider.py" /opt/rdma-core/share/doc/rdma-core/tests "$here/provider-passes" \
-	/sys/kernel/debug/rdma_rox/devices/rox0/same_device --dev rox0 --gid 0
+	/sys/kernel/debug/rdma_rox/devices/rox0/same_device "$1" --dev rox0 --gid 0

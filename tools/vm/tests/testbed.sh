@@ -91,7 +91,7 @@ may_skip() {
 		--suite "$work/log" ktap "$3"
 }
 
-# provider STATUS PATTERN REQUIRED_TEST: runs a stand-in for rdma-core's tests.
+# provider STATUS PATTERN REQUIRED_TEST [PATH]: runs a stand-in for rdma-core's tests.
 provider() {
 	mkdir -p "$work/tests"
 	echo 'import argparse; parser = argparse.ArgumentParser()' >"$work/tests/args_parser.py"
@@ -104,7 +104,7 @@ provider() {
 	EOF
 	echo "$3" >"$work/required"
 	expect "$1" "$2" "$VM/enter" env PYTHONPATH="/rox/linux/src/$SELFTESTS/kselftest" \
-		tools/vm/tests/provider.py "$work"/{tests,required,switch}
+		tools/vm/tests/provider.py "$work"/{tests,required,switch} "${4:-same device}"
 }
 
 edit() {
@@ -142,6 +142,7 @@ fi
 
 slow_checks() {
 	"$VM/build" --debug
+	check "run: a time-out lists the processes, and is no crash" time_out
 	check "run: a time-out of a guest that hangs" expect 124 "*Kernel panic*no longer answers" \
 		run --timeout 30 -- sh -c 'kill -STOP -1; sleep 1000'
 	check "run: packages are installed, and only for the guests that ask" expect 0 "*Hello, world*" \
@@ -156,7 +157,7 @@ slow_checks() {
 	check "provider: a skip" \
 		provider 0 $'*# why\nok 2 same device: T.test_skips # SKIP*' T.test_passes
 	check "provider: a failure on one path" \
-		provider 1 "*not ok 4 UDP: T.test_switch*fail:1 *" T.test_switch
+		provider 1 "*not ok 1 UDP: T.test_switch*fail:1 *" T.test_switch UDP
 	check "provider: a required test skips" \
 		provider 1 "*not ok 2 same*T.test_skips*" T.test_skips
 	check "provider: a required test is gone" \
@@ -175,7 +176,6 @@ check "run: standard input and output carry any bytes" cmp "$work/input" "$work/
 check "run: standard error is separate" grep -x error "$work/error"
 check "run: the guest has its size, our modules and rdma-core, and cannot change the host's files" \
 	contents_and_isolation
-check "run: a time-out lists the processes, and is no crash" time_out
 check "run: panic" expect 125 "*reported:*Kernel panic*" run -- sh -c 'echo c >/proc/sysrq-trigger'
 check "run and selftests: kernel warnings" reports normal warnings "*WARNING:*misbehave*"
 check "run: a missing share" expect 2 "*is not a directory" run --share "$work/none" -- true
