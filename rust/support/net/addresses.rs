@@ -50,7 +50,11 @@ impl<W: AddressWatcher> AddressNotifier<W> {
                         notifier_call: Some(Self::call),
                         ..Default::default()
                     });
-                    if is_ipv6 { bindings::register_inet6addr_notifier(slot) } else { bindings::register_inetaddr_notifier(slot) }
+                    if is_ipv6 {
+                        bindings::register_inet6addr_notifier(slot)
+                    } else {
+                        bindings::register_inetaddr_notifier(slot)
+                    }
                 })
             }),
         })

@@ -253,7 +253,7 @@ impl<'a> Batch<'a> {
     }
 
     fn request_gso(&mut self, size: usize, count: usize, segmentation: Segmentation) {
-        // The route does not show which NIC a batch will reach, beyond a veth, a bridge or a tunnel.
+        // The route does not show which NIC a batch reaches, beyond a veth, a bridge or a tunnel.
         // But a netdev gets a GSO skb unsegmented only if it supports all of the skb's GSO types.
         // `SKB_GSO_TCP_ACCECN` is in `NETIF_F_GSO_SOFTWARE`, no NIC has it, and only TCP's
         // segmentation looks at it. So it forces segmentation in software.

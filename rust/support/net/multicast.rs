@@ -84,7 +84,7 @@ impl Joined {
             ..Default::default()
         };
         request.imr_multiaddr.s_addr = in_addr(self.group);
-        // SAFETY: By the type invariant the socket is open and of that family, and the RTNL is held.
+        // SAFETY: By the type invariant the socket is open and of that family. The RTNL is held.
         to_result(unsafe {
             socket::locked(sk, || match (is_ipv6(self.group), member) {
                 (true, true) => bindings::ipv6_sock_mc_join(sk, index, &group),

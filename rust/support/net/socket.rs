@@ -23,7 +23,7 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and `sk` and `net` are its own. The socket keeps `net` allocated, but not intact.
+/// `raw` is owned, and `sk` and `net` are its own. The socket keeps `net` allocated, not intact.
 pub(super) struct Socket {
     raw: *mut bindings::socket,
     sk: *mut bindings::sock,

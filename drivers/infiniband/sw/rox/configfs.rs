@@ -206,7 +206,7 @@ impl AttributeOperations<1> for Directory {
 
 /// Makes attribute `$id` show and set a field of [`Settings`], through a function of [`parse`].
 macro_rules! setting {
-    ($id:literal, $name:literal, $($field:ident).+, $parse:ident $(, $range:expr)?) => {
+    ($id:literal, $name:literal, $($field:ident).+, $parse:path $(, $range:expr)?) => {
         #[vtable]
         impl AttributeOperations<$id> for Directory {
             type Data = Self;
@@ -216,17 +216,23 @@ macro_rules! setting {
             }
 
             fn store(this: &Self, text: &[u8]) -> Result {
-                let value = parse::$parse($name, text $(, $range)?)?;
+                let value = $parse($name, text $(, $range)?)?;
                 this.change($name, |state| state.settings.$($field).+ = value)
             }
         }
     };
 }
 
-setting!(2, "clock_khz", clock.khz, number, ClockSettings::KHZ);
-setting!(3, "clock_bits", clock.bits, number, ClockSettings::BITS);
-setting!(4, "clock_start", clock.start, number, 0..=u64::MAX);
-setting!(5, "write_imm", write_imm, boolean);
-setting!(6, "same_device", same_device, boolean);
-setting!(7, "gso", gso, boolean);
-setting!(8, "hardware_gso", hardware_gso, boolean);
+setting!(2, "clock_khz", clock.khz, parse::number, ClockSettings::KHZ);
+setting!(
+    3,
+    "clock_bits",
+    clock.bits,
+    parse::number,
+    ClockSettings::BITS
+);
+setting!(4, "clock_start", clock.start, parse::number, 0..=u64::MAX);
+setting!(5, "write_imm", write_imm, parse::boolean);
+setting!(6, "same_device", same_device, parse::boolean);
+setting!(7, "gso", gso, parse::boolean);
+setting!(8, "hardware_gso", hardware_gso, parse::boolean);

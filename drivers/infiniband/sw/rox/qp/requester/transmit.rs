@@ -164,7 +164,7 @@ impl TxContext<'_> {
         let (qp, endpoint, burst) = (self.qp, self.queue.endpoint, &transmit.burst);
         let Some(to) = self.destination(transmit.index) else {
             budget.spend(0);
-            endpoint.count(Counter::TxDropNoRoute, 1);
+            endpoint.count(Counter::TxDropNoRoute, burst.packet_count());
             return self.record(transmit, Ok(()));
         };
         let peer = (to.is_local).then(|| LocalPeer::find(qp, self.bh, to.addresses, to.qpn));
