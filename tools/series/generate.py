@@ -11,10 +11,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 import manifest
-from manifest import Patch
+import trees
+from manifest import Patch, Posting
 
 CREDIT = "Assisted-by: LLM"
 
@@ -35,7 +37,7 @@ def message_and_diff(patch: Patch, top: Path) -> tuple[str, str]:
         subject = dict(line.split(": ", 1) for line in headers.splitlines() if line)["Subject"]
         return f"{subject}\n\n{body.read_text()}", diff.read_text()
     author = f"{os.environ['GIT_AUTHOR_NAME']} <{os.environ['GIT_AUTHOR_EMAIL']}>"
-    changes = patch.diff.read_text().replace("@AUTHOR@", author) if patch.diff else ""
+    changes = "".join(it.read_text() for it in patch.diffs).replace("@AUTHOR@", author)
     return f"{patch.message}\n\n{CREDIT}", changes
 
 
@@ -44,9 +46,24 @@ def commit(message: str) -> None:
     git("commit", "--quiet", "--file=-", text=message)
 
 
+def format_posting(project: str, posting: Posting, count: int, output: Path) -> None:
+    """Writes the last `count` commits, and a cover letter."""
+    cover = Path(".git/cover")
+    cover.write_text(posting.cover)
+    options = ["--signoff"] if os.environ["SIGNOFF"] == "1" else []
+    options += ["--subject-prefix", "PATCH" if project == "linux" else f"PATCH {project}"]
+    options += ["--cover-letter", "--cover-from-description=subject", f"--description-file={cover}"]
+    options += ["--no-renames", "--no-signature", "--zero-commit"]
+    output.mkdir(parents=True, exist_ok=True)
+    for name in git("format-patch", *options, f"-{count}").splitlines():
+        shutil.move(name, output / f"{posting.prefix}{name}")
+
+
 def generate(project: str, upstream: Path, output: Path) -> None:
     top = Path.cwd()
     patches = manifest.read(project)
+    sources = {place: top / source for it in patches for place, source in it.files.items()}
+    after = [{}, *reversed(list(trees.backwards(project, patches)))]
     with tempfile.TemporaryDirectory() as repository:
         os.chdir(repository)
         git("init", "--quiet")
@@ -57,24 +74,21 @@ def generate(project: str, upstream: Path, output: Path) -> None:
             copy(upstream / name, Path(name))
         commit("Upstream")
 
-        for patch, (message, diff) in zip(patches, changes, strict=True):
-            git("apply", "--allow-empty", text=diff)
-            for place, source in patch.files.items():
-                copy(top / source, place)
-            commit(message)
-
-        options = ["--signoff"] if os.environ["SIGNOFF"] == "1" else []
-        options += ["--subject-prefix", "PATCH" if project == "linux" else f"PATCH {project}"]
-        options += ["--cover-letter", "--cover-from-description=subject"]
-        options += ["--description-file", str(manifest.HERE / f"{project}.cover")]
-        options += ["--no-renames", "--no-signature", "--zero-commit"]
-        git("format-patch", *options, "-o", output, f"-{len(patches)}")
+        for posting, group in groupby(range(len(patches)), lambda it: patches[it].posting):
+            for index in (indices := list(group)):
+                message, diff = changes[index]
+                git("apply", "--allow-empty", text=diff)
+                for place, text in after[index + 1].items() - after[index].items():
+                    copy(sources[place], Path(place))
+                    Path(place).write_text(text)
+                commit(message)
+            format_posting(project, posting, len(indices), output)
 
 
 if __name__ == "__main__":
     try:
         generate(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
     except manifest.ManifestError as error:
-        sys.exit(f"rox: tools/series/manifest.toml: {error}")
+        sys.exit(f"rox: the {sys.argv[1]} series: {error}")
     except subprocess.CalledProcessError as error:
         sys.exit(f"rox: git {error.cmd[1]} failed for the {sys.argv[1]} series")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Reading manifest.toml, and giving each of the checkout's files to one patch."""
+"""Reading manifest.toml and the postings, and giving each of the checkout's files to one patch."""
 
 import re
 import subprocess
@@ -7,23 +7,35 @@ import tempfile
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).parent
+
+# The text of each of a project's own files, by its place upstream.
+Tree = dict[str, str]
 
 
 class ManifestError(Exception):
     pass
 
 
+class Posting(NamedTuple):
+    # Begins the name of each of its mails.
+    prefix: str
+    cover: str
+
+
 @dataclass
 class Patch:
-    """Its changes are a mail's, which brings its own message, or a diff's, and new files."""
-
+    posting: Posting = Posting("", "")
     message: str = ""
+    # A patch of tools/patches, which brings its own message.
     mail: Path | None = None
-    diff: Path | None = None
-    # Where each new file is in the checkout, by its place upstream.
-    files: dict[Path, Path] = field(default_factory=dict)
+    diffs: list[Path] = field(default_factory=list)
+    cut: Path | None = None
+    ahead: list[str] = field(default_factory=list)
+    # Where each file that it adds is in the checkout, by its place upstream.
+    files: dict[str, Path] = field(default_factory=dict)
 
 
 def expand(names: str) -> list[str]:
@@ -55,19 +67,27 @@ def names_of(file: Path) -> list[str]:
     return [str(path) for path in (file, file.with_suffix(""), *file.parents)]
 
 
+def read_patches(posting: Posting, entry: dict[str, str]) -> list[Patch]:
+    if "mails" in entry:
+        if mails := [mail for it in expand(entry["mails"]) for mail in sorted(Path().glob(it))]:
+            return [Patch(posting, mail=mail) for mail in mails]
+        raise ManifestError(f"there is no {entry['mails']}")
+    diffs = [HERE / "diffs" / f"{it}.diff" for it in expand(entry.get("diffs", ""))]
+    cut = HERE / "cuts" / f"{entry['cut']}.cut" if "cut" in entry else None
+    return [Patch(posting, entry["message"], None, diffs, cut, expand(entry.get("ahead", "")))]
+
+
 def read(project: str) -> list[Patch]:
     series = tomllib.loads((HERE / "manifest.toml").read_text())[project]
     patches: list[Patch] = []
     claims = dict.fromkeys(expand(series.get("omit", "")), Patch())
-    for entry in series["patch"]:
-        if "mails" not in entry:
-            diff = HERE / "diffs" / f"{entry['diff']}.diff" if "diff" in entry else None
-            patches.append(Patch(message=entry["message"], diff=diff))
-        elif mails := sorted(Path().glob(entry["mails"])):
-            patches += [Patch(mail=mail) for mail in mails]
-        else:
-            raise ManifestError(f"there is no {entry['mails']}")
-        claims |= dict.fromkeys(expand(entry.get("files", "")), patches[-1])
+    names = series["postings"].split()
+    for number, title in enumerate(names, 1):
+        table = tomllib.loads((HERE / "postings" / f"{title}.toml").read_text())
+        posting = Posting(f"{number:02}-{title}-" if len(names) > 1 else "", table["cover"])
+        for entry in table["patch"]:
+            patches += read_patches(posting, entry)
+            claims |= dict.fromkeys(expand(entry.get("files", "")), patches[-1])
 
     for mail in Path("tools/patches", project).glob("*.patch"):
         if all(patch.mail != mail for patch in patches):
@@ -81,7 +101,7 @@ def read(project: str) -> list[Patch]:
         name = next((name for name in names_of(place) if name in claims), None)
         if name is None:
             raise ManifestError(f"no patch has {source}")
-        claims[name].files[place] = source
+        claims[name].files[str(place)] = source
         unused.discard(name)
     if unused:
         raise ManifestError(f"there is no {min(unused)}")

@@ -121,12 +121,21 @@ seed_kernel() (
 	mv "$KERNEL/src.new" "$KERNEL/src"
 )
 
-# Makes KERNEL_PATCHES the whole series.
+# Makes KERNEL_PATCHES the whole series or, with ROX_LAST_PATCH, the mails up to that one.
 use_series() {
-	rm -rf "$KERNEL/series"
-	generate_series linux "$KERNEL/series" rox rox@example.org 0 >/dev/null
-	rm "$KERNEL"/series/linux/0000-*
-	KERNEL_PATCHES=("$KERNEL"/series/linux/*.patch)
+	local patch key dir=$KERNEL/series
+	key="$(digest_series) $(stamp "$LINUX/pristine") $(cat "$TOP"/tools/patches/linux/* | digest)"
+	if [[ $(stamp "$dir") != "$key" ]]; then
+		rm -rf "$dir"
+		generate_series linux "$dir" rox rox@example.org 0 >/dev/null
+		rm "$dir"/linux/*-0000-cover-letter.patch
+		echo "$key" >"$dir/stamp"
+	fi
+	KERNEL_PATCHES=()
+	for patch in "$dir"/linux/*.patch; do
+		KERNEL_PATCHES+=("$patch")
+		[[ ${patch##*/} != "${ROX_LAST_PATCH:-}" ]] || break
+	done
 }
 
 configure_kernel() {
@@ -160,7 +169,7 @@ need_kernel() {
 		stamp "$LINUX/pristine"
 		kernel_options
 		cat /dev/null "${KERNEL_PATCHES[@]}"
-		! kernel_is in-tree || digest_series
+		! kernel_is in-tree || echo "$(digest_series)${ROX_LAST_PATCH:-}"
 		! kernel_is kcsan || echo "$KCSAN_DIRECTORIES"
 	} | digest)
 	step "$KERNEL" "$key" "building the $FLAVOUR kernel" build_kernel

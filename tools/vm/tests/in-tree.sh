@@ -41,16 +41,34 @@ in_tree() (
 	"$@"
 )
 
-build_after_each_patch() {
-	local count all
-	use_series
-	all=("${KERNEL_PATCHES[@]}")
-	for count in $(seq ${#all[@]}); do
-		KERNEL_PATCHES=("${all[@]:0:count}")
-		echo "${all[count - 1]##*/}"
+# Prints the test programs that some patches add or change, but for those that need another
+# kernel or guest.
+tests_in() {
+	sed -En "s,^\+\+\+ b/$SELFTESTS/rdma/rox/(\w+_test|\w+\.sh)(\.c)?\$,\1,p" "$@" | sort -u |
+		grep -vxE '(cards|hugetlb_limit|unwind)_test|(tools_rxe|tracers).sh' |
+		grep -Fxf <(sed 's/.*://' "$work/selftests/kselftest-list.txt")
+}
+
+builds_after() {
+	local patch
+	for patch; do
+		export ROX_LAST_PATCH=${patch##*/}
+		echo "$ROX_LAST_PATCH"
+		use_series
 		quiet configure_kernel
 		quiet kernel_make bzImage modules
 	done
+}
+
+# passes PATCH...: the tests that a posting brings pass on the kernel that ends with it.
+passes() {
+	local tests last=${*: -1}
+	export ROX_LAST_PATCH=${last##*/}
+	quiet "$VM/build" --kernel gcc-module kernel
+	install_selftests
+	mapfile -t tests < <(tests_in "$@")
+	((${#tests[@]}))
+	runs gcc-module 0 "${tests[@]}"
 }
 
 # Each patch that adds a file is asked about MAINTAINERS, so the next check answers for all.
@@ -84,7 +102,7 @@ install_selftests() {
 	quiet in_userspace "$work" --bind "$KERNEL" /rox/linux "${KERNEL_ENV[@]}" -- \
 		make -C /rox/linux/src O=/rox/linux/build -j"$(nproc)" TARGETS=rdma/rox FORCE_TARGETS=1 \
 		KSFT_INSTALL_PATH=/rox/out/selftests kselftest-install
-	cmp {"$work/selftests","$TOP/$SELFTESTS"}/rdma/rox/config
+	cmp {"$work/selftests","$KERNEL/src/$SELFTESTS"}/rdma/rox/config
 }
 
 # runs KERNEL SKIPPED TEST...: all pass, but that SKIPPED of them skip.
@@ -94,7 +112,8 @@ runs() {
 		options+=(--test "rdma/rox:$name")
 	done
 	ROX_SKIP="selftests programs command" expect 0 "*# Totals: pass:$(($# - 2 - $2)) fail:0 *skip:$2 error:0" \
-		"$VM/run" --kernel "$1" --share "$work" -- "$work/selftests/run_kselftest.sh" "${options[@]}"
+		"$VM/run" --kernel "$1" --share "$work" -- \
+		env ROX_SELFTESTS="$work/selftests" "$VM/tests/kselftests.sh" "${options[@]}"
 }
 
 cd "$TOP"
@@ -117,5 +136,12 @@ check "run_kselftest.sh, built in" runs gcc-built-in 1 abi_test kunit.sh ports_t
 check rustfmtcheck kernel_make rustfmtcheck
 check htmldocs manual
 check "CLIPPY=1 W=1" in_tree quiet kernel_make CLIPPY=1 W=1 drivers/infiniband/sw/rox/
-check "it builds after every patch" in_tree build_after_each_patch
+
+for first in "$KERNEL"/series/linux/*-0001-*.patch; do
+	patches=("${first%%-0001-*}"-*.patch)
+	posting=$(basename "${first%%-0001-*}")
+	check "$posting builds after every patch" in_tree builds_after "${patches[@]}"
+	# The tests of the fixes need rox, and come with it.
+	[[ $posting == *-fixes ]] || check "$posting passes its tests" passes "${patches[@]}"
+done
 finish

@@ -11,6 +11,10 @@ source "$VM/tests/ktap.sh"
 AUTHOR='Zoë O'\''Example <zoe@example.org>'
 # vger's lists take no longer mail.
 LONGEST_MAIL=100000
+# The most lines that a patch may add, besides tests and documentation.
+LONGEST_PATCH=1500
+# What only a kernel without the series needs.
+LEFT_OUT="^rust/rdma/compat[./]|^$SELFTESTS/rdma/rox/(events_test|stock)"
 
 series() {
 	env -u MAKEFLAGS GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 \
@@ -25,7 +29,8 @@ in_copy() {
 apply() {
 	local patches=("$2/$1"/*.patch) tree=$2/$1.tree
 	mkdir "$tree"
-	sed -n 's|^--- a/||p' "${patches[@]}" | sort -u |
+	comm -23 <(sed -n 's|^--- a/||p' "${patches[@]}" | sort -u) \
+		<(sed -n '\|^--- /dev/null|{n;s|^+++ b/||p}' "${patches[@]}" | sort -u) |
 		env -C "$(project_dir "$1")/pristine/tree" xargs cp --parents -t "$tree"
 	# shellcheck disable=SC2016 # The root's shell expands this.
 	"$VM/enter" env -C "$tree" sh -ec 'git init -q && git config user.name x && git config user.email x
@@ -44,13 +49,32 @@ written() {
 	apply rdma-core "$work/out dir"
 }
 
+# The series leaves out what serves an unpatched kernel, so some files differ.
 same_as_checkout() {
-	local path out="$work/out dir"
-	for path in drivers/infiniband/sw/rox include/uapi/rdma/rox-abi.h rust $SELFTESTS/rdma/rox; do
-		"$VM/enter" git diff --no-index "$work/rox/$path" "$out/linux.tree/$path"
-	done
+	local out="$work/out dir" file
+	in_copy ls-files --others --exclude-standard drivers include rust "$SELFTESTS" >"$work/files"
+	grep -q rox.rs "$work/files"
+	while read -r file; do
+		[[ $file =~ $LEFT_OUT ]] || ls "$out/linux.tree/$file" >/dev/null
+	done <"$work/files"
+	diff -r {"$work/rox","$out/linux.tree"}/drivers/infiniband/sw/rox/qp
+	cmp {.,"$out/linux.tree"}/include/uapi/rdma/rox-abi.h
+	expect 1 '' grep -rE '\b(NO_[A-Z_]*(COUNTERS|GSO)|SMC_ASSUMES_PCI)' "$out"/linux.tree/{drivers,rust}
 	diff -r "$work/rox/tools/rdma-core/providers" "$out/rdma-core.tree/providers"
 	cmp {include/uapi,"$out/rdma-core.tree/kernel-headers"}/rdma/rox-abi.h
+}
+
+patches_are_short() {
+	"$VM/enter" git -C "$work/out dir/linux.tree" log --numstat --format=%s upstream.. \
+		-- . ':!Documentation' ":!$SELFTESTS" |
+		awk -F '\t' -v most=$LONGEST_PATCH 'NF == 1 { subject = $0 } NF == 3 { added[subject] += $1 }
+			END { for (it in added) if (added[it] > most) { print added[it], it; failed = 1 }
+			exit failed || !NR }'
+}
+
+first_posting_is_small() {
+	local mails=("$work/out dir"/linux/*-core-0*.patch)
+	[[ ${mails[0]} == *cover-letter.patch ]] && ((${#mails[@]} <= 1 + 15))
 }
 
 credits() {
@@ -74,15 +98,21 @@ signed() {
 }
 
 edits_are_kept() {
-	local cover=("$work/out dir"/linux/0000-*)
+	local cover=("$work/out dir"/linux/*-0000-*)
 	echo mine >>"${cover[0]}"
 	expect 2 "*0000-cover-letter.patch has been edited*" series O="$work/out dir"
 	[[ $(tail -n 1 "${cover[0]}") == mine ]]
 }
 
 unlisted_file() {
-	touch "$work/rox/rust/rdma/new.rs"
-	expect 2 "*no patch has rust/rdma/new.rs*" series O="$work/unlisted"
+	touch "$work/rox/rust/new.rs"
+	expect 2 "*no patch has rust/new.rs*" series O="$work/unlisted"
+	rm "$work/rox/rust/new.rs"
+}
+
+outdated_cut() {
+	printf 'rdma/device.rs\n  - fn renamed\n' >"$work/rox/tools/series/cuts/compat.cut"
+	expect 2 '*compat.cut:2: rdma/device.rs has no "fn renamed"*' series O="$work/outdated"
 }
 
 options_are_listed() {
@@ -105,10 +135,13 @@ check "the kernel's pages link to none that is left out" \
 	sphinx "$work/out dir/linux.tree/Documentation/infiniband/rox"
 check "they credit the last author and the model, and nobody else" credits
 check "each mail is short enough" expect 0 '' find "$work/out dir"/{linux,rdma-core} -size +${LONGEST_MAIL}c
+check "each patch is short enough" patches_are_short
+check "rox's first posting has at most 15 patches" first_posting_is_small
 check "nobody signs off for another" expect 2 "*only you can sign off*" series O="$work/x" SIGNOFF=1
 check "SIGNOFF=1 adds the user's sign-off" signed
 check "an edited cover letter is kept" edits_are_kept
 check "a file in no patch is named" unlisted_file
+check "a rule that no longer matches is named" outdated_cut
 check "a missing O= is named" expect 2 "*make series O=DIR*" series
 check "the selftests' config has each option that they need" options_are_listed
 finish
