@@ -28,7 +28,8 @@ class Definition(NamedTuple):
 def names_in(code: str) -> list[str]:
     if found := FIXTURE.match(code):
         return [f"fixture {found[2]}"] if found[1] == "FIXTURE" else []
-    if found := re.match(r"#define (\w+)", code):
+    # A reserved name, such as _GNU_SOURCE, is for the system's headers.
+    if found := re.match(r"#define (?!_[A-Z])(\w+)", code):
         return [found[1]]
     if not code[0].islower() or code.startswith(("enum", "int main", "static_assert")):
         return []

@@ -15,6 +15,16 @@ LONGEST_MAIL=100000
 LONGEST_PATCH=1500
 # What only a kernel without the series needs.
 LEFT_OUT="^rust/rdma/compat[./]|^$SELFTESTS/rdma/rox/(events_test|stock)"
+# The files that lose such code, or code that the driver never uses.
+SHORTENED=(
+	drivers/infiniband/sw/rox/verbs/{device,qp}.rs
+	rust/rdma/{bindgen_parameters,device.rs,device/{identity,operations}.rs,lib.rs}
+	rust/rdma/{helpers/{gids,helpers}.c,verbs/{counters,cq,object,qp,upcall}.rs}
+	rust/roce/{lib,wire/join}.rs
+	rust/support/helpers/{dst,ipv6,netdev,sock}.c
+	rust/support/net/{batch,device,egress,egress/{hook,no_hook},tunnel}.rs
+	"$SELFTESTS/rdma/rox/Makefile"
+)
 
 series() {
 	env -u MAKEFLAGS GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 \
@@ -49,16 +59,17 @@ written() {
 	apply rdma-core "$work/out dir"
 }
 
-# The series leaves out what serves an unpatched kernel, so some files differ.
 same_as_checkout() {
 	local out="$work/out dir" file
 	in_copy ls-files --others --exclude-standard drivers include rust "$SELFTESTS" >"$work/files"
 	grep -q rox.rs "$work/files"
 	while read -r file; do
-		[[ $file =~ $LEFT_OUT ]] || ls "$out/linux.tree/$file" >/dev/null
+		if [[ " ${SHORTENED[*]} " == *" $file "* ]]; then
+			ls "$out/linux.tree/$file" >/dev/null
+		elif [[ ! $file =~ $LEFT_OUT ]]; then
+			diff {"$work/rox","$out/linux.tree"}/"$file"
+		fi
 	done <"$work/files"
-	diff -r {"$work/rox","$out/linux.tree"}/drivers/infiniband/sw/rox/qp
-	cmp {.,"$out/linux.tree"}/include/uapi/rdma/rox-abi.h
 	expect 1 '' grep -rE '\b(NO_[A-Z_]*(COUNTERS|GSO)|SMC_ASSUMES_PCI)' "$out"/linux.tree/{drivers,rust}
 	diff -r "$work/rox/tools/rdma-core/providers" "$out/rdma-core.tree/providers"
 	cmp {include/uapi,"$out/rdma-core.tree/kernel-headers"}/rdma/rox-abi.h
