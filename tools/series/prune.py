@@ -241,7 +241,7 @@ def prune_helpers(tree: Tree, crate: str) -> None:
             del tree[file]
             path = PurePath(file)
             main = str(path.with_stem("helpers"))
-            tree[main] = tree[main].replace(f'#include "{path.name}"\n', "").rstrip() + "\n"
+            tree[main] = tree[main].replace(f'#include "{path.name}"\n', "")
 
     def allow(line: re.Match[str]) -> str:
         names = re.split(r"\|(?![^()]*\))", line[2])

@@ -2,8 +2,8 @@
 
 //! Many flows through one bottleneck, in virtual time.
 //!
-//! Payload goes through the bottleneck, whichever end
-//! asked for it, and all else comes back by a way that only delays it and may lose it.
+//! Payload goes through the bottleneck, whichever end asked for it, and all else comes back by a
+//! way that only delays it and may lose it.
 
 mod queue;
 mod roce_flow;
