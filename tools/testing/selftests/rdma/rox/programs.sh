@@ -168,9 +168,9 @@ run_pingpong() {
 		pair tcp_listens "$@" -n 20 -s $size -d @dev -g @gid -p $PORT -- -- "${ADDR[b]}"
 }
 
-# An atomic request and its answer, with their IPv4, UDP and transport headers.
-ATOMIC_BYTES=72
-ATOMIC_ACK_BYTES=56
+# An atomic request and its answer, from BTH to ICRC. A GSO batch has only one IP and UDP header.
+ATOMIC_BYTES=44
+ATOMIC_ACK_BYTES=28
 
 # run_perftest PROGRAM [OPTION...]
 run_perftest() {
