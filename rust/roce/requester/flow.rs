@@ -48,7 +48,7 @@ pub struct CongestionStats {
 #[derive(Clone, Copy, Debug)]
 struct RttSample {
     position: u64,
-    /// When the packet was sent. [`Flow::stamp_sample`] sets it, which saves a clock read per burst.
+    /// When the packet was sent. [`Flow::stamp_sample`] sets it, to save a clock read per burst.
     sent_ns: Option<u64>,
     /// The congestion window when the packet was sent.
     packets: u32,
