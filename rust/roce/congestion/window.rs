@@ -25,8 +25,19 @@ const MIN: u64 = PACKET / 256;
 /// The percentage of the window that remains after a cut, unless loss is heavy: CUBIC's beta.
 const BETA_PERCENT: u64 = 75;
 
-/// Below this, the window grows more slowly than CUBIC's.
+/// A window below this is small, for slow start and for pacing.
 const SMALL: u64 = 16 * PACKET;
+
+/// A window below [`GENTLE`] grows by at most this for each packet, which is less than CUBIC's.
+const GENTLE_GAIN: u64 = PACKET / 28;
+
+/// The two gains are equal here. With a step between them, a flow that passed it would stay ahead.
+const GENTLE: u64 = RENO_GROWTH * PACKET / GENTLE_GAIN;
+
+/// While less than one packet in [`LIGHT_LOSS`] is lost, a cut leaves a window below [`GENTLE`] up
+/// to this many percent more.
+const GENTLE_EXTRA_PERCENT: u64 = 7;
+const LIGHT_LOSS: u64 = 32;
 
 /// Losses without a sign of a queue do not take the window below this.
 const MIN_WITHOUT_QUEUE: u64 = 4 * PACKET;
@@ -244,8 +255,8 @@ impl CongestionWindow {
             // From half a packet up, the gain per packet is the same for all. If it rose with the
             // window, a flow that lost a little less than the others would take most of the link.
             let each = self.growth.wrapping_mul(PACKET).checked_div(size);
-            let most = match size < SMALL && !self.was_minor_cut {
-                true => (size / 16).min(PACKET / 28),
+            let most = match size < GENTLE && !self.was_minor_cut {
+                true => (size / 16).min(GENTLE_GAIN),
                 false => PACKET / 4,
             };
             (each.unwrap_or(0).min(most), self.max)
@@ -314,8 +325,13 @@ impl CongestionWindow {
         // cuts it further, down to 30%.
         let most = if self.in_slow_start || self.curve.ssthresh.is_none() {
             50
-        } else {
+        } else if self.lost > self.arrived / LIGHT_LOSS {
             BETA_PERCENT
+        } else {
+            // Small windows grow in proportion to their size, and a queue that seldom overflows
+            // cuts them all at once. Only a lighter cut for the smaller ones evens them out.
+            let shortfall = GENTLE.saturating_sub(self.curve.size);
+            BETA_PERCENT.wrapping_add(shortfall.wrapping_mul(GENTLE_EXTRA_PERCENT) / GENTLE)
         };
         let all = self.arrived.saturating_add(self.lost);
         let keep =
