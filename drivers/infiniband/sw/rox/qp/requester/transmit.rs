@@ -244,32 +244,32 @@ impl TxContext<'_> {
     ) -> Result<(), Pause> {
         let done = LocalResponder::with(peer, self.bh, |peer| {
             let mut transmit = *first;
-            let recorded = loop {
-                let owed_responses = peer.owes_responses();
+            let mut owed_responses;
+            let is_stalled = loop {
+                owed_responses = peer.owes_responses();
                 if self.deliver(peer, to, &transmit).is_err() {
-                    break Err(owed_responses);
+                    break true;
                 }
                 // As on the wire, the bursts of one run share an ACK.
                 let goes_on = to.datagram.is_none() && peer.can_delay_answer();
                 if !goes_on || self.must_stop(budget) {
-                    break Ok(());
+                    break false;
                 }
                 match self.requester.peek(&mut self.queue, ACK_INTERVAL) {
                     Some(next) => transmit = next,
-                    None => break Ok(()),
+                    None => break false,
                 }
                 budget.spend(transmit.burst.length);
             };
             if self.qp.kind == Type::Rc {
                 self.take_responses(peer, budget)?;
             }
-            // Fetching the peer's responses may have freed the resource that a request waits for.
-            recorded.map_err(
-                |owed_responses| match owed_responses && !peer.owes_responses() {
-                    true => Pause::Budget,
-                    false => Pause::Pace,
-                },
-            )
+            match is_stalled {
+                false => Ok(()),
+                // Fetching the peer's responses has freed the resource that the request waits for.
+                true if owed_responses && !peer.owes_responses() => Err(Pause::Budget),
+                true => Err(Pause::Pace),
+            }
         });
         done.unwrap_or_else(|| Self::yield_to_holder(budget))
     }
