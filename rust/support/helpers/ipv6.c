@@ -9,20 +9,12 @@ bool supp_helper_ipv6_mod_enabled(void)
 	return IS_ENABLED(CONFIG_IPV6) && ipv6_mod_enabled();
 }
 
-bool supp_helper_ipv6_is_assigned(struct net *net,
-				  const struct in6_addr *address,
-				  const struct net_device *dev)
+bool supp_helper_ipv6_chk_addr_and_flags(struct net *net, const struct in6_addr *addr,
+					 const struct net_device *dev, bool skip_dev_check,
+					 int strict, u32 banned_flags)
 {
 	return IS_ENABLED(CONFIG_IPV6) &&
-	       ipv6_chk_addr_and_flags(net, address, dev, true, false,
-				       IFA_F_TENTATIVE);
-}
-
-bool supp_helper_ipv6_is_on(struct net *net, const struct in6_addr *address,
-			    const struct net_device *dev)
-{
-	return IS_ENABLED(CONFIG_IPV6) &&
-	       ipv6_chk_addr_and_flags(net, address, dev, false, true, 0);
+	       ipv6_chk_addr_and_flags(net, addr, dev, skip_dev_check, strict, banned_flags);
 }
 
 struct dst_entry *supp_helper_ip6_dst_lookup_flow(struct net *net, struct flowi6 *fl6)

@@ -70,7 +70,10 @@ impl NetDevice {
         }
         let (net, address) = (self.raw_net(rcu), in6_addr(address));
         // SAFETY: The netdev is valid, and the RCU read lock keeps its namespace.
-        !has_ipv6() || unsafe { bindings::ipv6_is_on(net, &address, self.as_raw()) }
+        !has_ipv6()
+            || unsafe {
+                bindings::ipv6_chk_addr_and_flags(net, &address, self.as_raw(), false, 1, 0)
+            }
     }
 }
 

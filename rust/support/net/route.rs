@@ -245,8 +245,11 @@ impl<'a> Route<'a> {
             let netdev = net
                 .netdev(interface.index(), rcu)
                 .map_or(ptr::null_mut(), NetDevice::as_raw);
+            let (net, banned) = (net.as_raw(), bindings::IFA_F_TENTATIVE);
             // SAFETY: The namespace is intact, and the netdev is null or valid.
-            if !unsafe { bindings::ipv6_is_assigned(net.as_raw(), &key.saddr, netdev) } {
+            if !unsafe {
+                bindings::ipv6_chk_addr_and_flags(net, &key.saddr, netdev, true, 0, banned)
+            } {
                 return None;
             }
         }
