@@ -234,7 +234,10 @@ def prune_helpers(tree: Tree, crate: str) -> None:
     called = set(re.findall(r"bindings::(\w+)", rust))
     for file in [it for it in tree if it.startswith(f"rust/{crate}/helpers/")]:
         lines = tree[file].split("\n")
-        found = ((it, HELPER.search(lines[it.head])) for it in units(lines, 0, len(lines)))
+        found = (
+            (it, HELPER.search("\n".join(lines[it.head : it.end])))
+            for it in units(lines, 0, len(lines))
+        )
         if dead := [unit for unit, name in found if name and name[1] not in called]:
             tree[file] = without(lines, dead)
         if dead and not HELPER.search(tree[file]):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 COMMENT = re.compile(r"\s*(//|/\*|\* |\*/|\*$|# )")
 # What belongs to the unit below it. "//!" and "#![" belong to the file.
 PREFIX = re.compile(r"\s*(//(?![!]| SPDX)|/\*|\* |\*/|\*$|#\[)")
-CONTINUATION = re.compile(r"\s*([})\]{|>]|\.(?!\.)|where\b|else\b|&&)")
+# A helper's name may start a line, below its return type.
+CONTINUATION = re.compile(r"\s*([})\]{|>]|\.(?!\.)|where\b|else\b|&&)|\w+_helper_")
 # In C, these are never indented.
 LABEL = re.compile(r"\w+:$|#(if|else|endif)")
 
