@@ -57,6 +57,17 @@ use support::{
     time, //
 };
 
+/// Where the next CQE's timestamp comes from. The CQEs that one ACK adds share one clock read.
+#[derive(Clone, Copy, PartialEq)]
+enum Timestamp {
+    /// The clock, since no ACK is being handled.
+    Own,
+    /// The clock, since this is the ACK's first CQE.
+    FirstOfAck,
+    /// The CQE before it.
+    Shared,
+}
+
 /// What the requester calls to fetch WQEs, complete them and place the payload `P` of a response.
 pub(crate) struct SqView<'a, P> {
     pub(crate) qp: &'a Qp,
@@ -66,8 +77,7 @@ pub(crate) struct SqView<'a, P> {
     mr_cache: &'a MrCache,
     /// The time that the requester last asked for.
     pub(super) now_ns: u64,
-    /// While an ACK is being handled, whether it has added a CQE yet.
-    ack_completed: Option<bool>,
+    timestamp: Timestamp,
     /// How many packets of the last burst were retransmissions.
     pub(super) resent: u32,
     /// The payload of the response that is being handled.
@@ -141,7 +151,7 @@ impl<'a> SqView<'a, ()> {
             early,
             mr_cache,
             now_ns: 0,
-            ack_completed: None,
+            timestamp: Timestamp::Own,
             resent: 0,
             payload: (),
         }
@@ -164,7 +174,7 @@ impl<'a, P> SqView<'a, P> {
             early: self.early,
             mr_cache: self.mr_cache,
             now_ns: 0,
-            ack_completed: None,
+            timestamp: Timestamp::Own,
             resent: 0,
             payload,
         }
@@ -176,9 +186,9 @@ impl<'a, P> SqView<'a, P> {
         if let Some((_, received)) = Counter::of_nak(ack.syndrome) {
             self.endpoint.count(received, 1);
         }
-        self.ack_completed = Some(false);
+        self.timestamp = Timestamp::FirstOfAck;
         requester.handle_ack(self, ack);
-        self.ack_completed = None;
+        self.timestamp = Timestamp::Own;
     }
 
     /// Executes WQE `index`, which is a local operation on a key, and gives `requester` the result.
@@ -289,9 +299,11 @@ impl<P> SendQueue for SqView<'_, P> {
         });
         let info = CqeInfo {
             solicited: false,
-            reuses_timestamp: (self.ack_completed.as_mut())
-                .is_some_and(|it| core::mem::replace(it, true)),
+            reuses_timestamp: self.timestamp == Timestamp::Shared,
         };
+        if self.timestamp == Timestamp::FirstOfAck {
+            self.timestamp = Timestamp::Shared;
+        }
         qp.complete(&qp.send_cq, &self.endpoint.stats, cqe, kernel, info);
     }
 

@@ -237,12 +237,12 @@ impl TxContext<'_> {
     #[inline]
     fn send_local(
         &mut self,
-        peer: &Qp,
+        peer_qp: &Qp,
         to: &Recipient,
         first: &Transmit,
         budget: &mut Budget,
     ) -> Result<(), Pause> {
-        let done = LocalResponder::with(peer, self.bh, |peer| {
+        let done = LocalResponder::with(peer_qp, self.bh, |peer| {
             let mut transmit = *first;
             let mut owed_responses;
             let is_stalled = loop {
