@@ -64,23 +64,11 @@ command_install:
 demo:
 	@ROX_SKIP="tools command" tools/vm/run --kernel debian --rdma-core debian -- rox-demo.sh
 
-# BENCH_ARGS decides how long it takes. A run in which a case failed still has figures to plot.
 bench:
-	@mkdir -p bench-results && rm -f bench-results/bench.json bench-results/bench.svg
-	@tools/vm/run --timeout 0 --share bench-results -- \
-		tools/bench/run --json bench-results/bench.json $(BENCH_ARGS); status=$$?; \
-	if [ -s bench-results/bench.json ]; then \
-		tools/vm/enter tools/bench/plot bench-results/bench.json bench-results/bench.svg && \
-		echo Wrote bench-results/bench.* >&2 || status=1; \
-	fi; exit $$status
-	$(if $(BENCH_ARGS),,@$(MAKE) --no-print-directory bench-network)
+	@tools/bench/guests $(BENCH_ARGS)
 
 bench-network:
-	@mkdir -p bench-results && rm -f bench-results/network.json bench-results/network.svg
-	@tools/vm/run --counted --timeout 0 --share bench-results -- \
-		tools/bench/network --json bench-results/network.json $(NETWORK_ARGS)
-	@tools/vm/enter tools/bench/plot-loss bench-results/network.json bench-results/network.svg
-	@echo Wrote bench-results/network.* >&2
+	@tools/bench/guests --network $(NETWORK_ARGS)
 
 lint:
 	@tools/vm/test lint
@@ -116,7 +104,7 @@ help:
 	@echo '  soak             run the tests of faults and teardown at length'
 	@echo '  lint             check formatting, style and the manual'
 	@echo '  bench            measure rox into bench-results/, with options in BENCH_ARGS='
-	@echo '  bench-network    only the part through a bottleneck, with NETWORK_ARGS='
+	@echo '  bench-network    measure it through bottlenecks, with options in NETWORK_ARGS='
 	@echo '  check-stock      try the module on Linux without our patches'
 	@echo '  check-series     check the series in-tree, the packages and arm64'
 	@echo

@@ -6,12 +6,11 @@
  *	connect NEAR_DEVICE FAR_DEVICE PAIRS DEPTH
  *	register DEVICE GIBIBYTES
  *	qps DEVICE COUNT
- *	regions DEVICE COUNT
  *
  * Each pair of QPs carries one message, so that it has whatever a driver sets
  * up on first use. All registrations are of one buffer, because their cost
- * depends on how scattered its pages are. The last two make the smallest
- * objects that they can, for the cost of having many.
+ * depends on how scattered its pages are. The last makes the smallest QPs
+ * that it can.
  */
 #include <stdio.h>
 
@@ -84,12 +83,6 @@ static void make_qps(const struct end *end, int count)
 		make_qp(end, 1);
 }
 
-static void make_regions(const struct end *end, int count)
-{
-	while (count--)
-		need(ibv_reg_mr(end->device->pd, end->mr->addr, 1, ACCESS), "register memory");
-}
-
 int main(void)
 {
 	char line[256], near[64], far[64];
@@ -102,8 +95,6 @@ int main(void)
 			register_memory(end_on(near), count);
 		else if (sscanf(line, "qps %63s %7d", near, &count) == 2)
 			make_qps(end_on(near), count);
-		else if (sscanf(line, "regions %63s %7d", near, &count) == 2)
-			make_regions(end_on(near), count);
 		else
 			errx(2, "not a command: %s", line);
 		puts("ok");

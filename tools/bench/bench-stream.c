@@ -3,24 +3,18 @@
  * Streams of signalled WRITEs, for what perftest cannot do: read timestamps,
  * post from several CPUs, or give many QPs the working set of one.
  *
- *	bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD...
+ *	bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS CPUS,QPS,DEPTH,EXTRA
  *
- * A load is CPUS,QPS,DEPTH,EXTRA. Each CPU gets a thread with its own buffers,
- * CQ and QPS QPs, and keeps DEPTH requests posted on each of those. Several
- * loads take turns in short slices, so that they meet the same noise, until each
- * has had SECONDS. EXTRA is one of:
+ * Each CPU gets a thread with its own buffers, CQ and QPS QPs, and keeps DEPTH
+ * requests posted on each of those. EXTRA is one of:
  *
  *	none
  *	ticks, wallclock	Every completion has such a timestamp, which is read.
- *
- * Three more loads are one word each, and use the QPs of the load before:
- *
- *	again			Nothing is added, which shows the method's own error.
  *	histogram		The first QP's histogram runs.
  *	idle			That has been read and has paused, and both
  *				devices have a rule of every kind for another QP.
  *
- * It prints a line for each load: its messages and the seconds that they took.
+ * It prints the messages and the seconds that they took.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -28,7 +22,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include <infiniband/roxdv.h>
@@ -36,8 +29,6 @@
 #include "pairs.h"
 
 #define POLL_BATCH 16
-#define SLICE_SECONDS 0.05
-#define WARM_UP_SECONDS 0.1
 
 #define IDLE_RULES "drop qp=1\ndrop qp=1 direction=rx\nrnr qp=1\naccess qp=1\noverrun qp=1"
 
@@ -58,7 +49,6 @@ struct lane {
 	pthread_attr_t placement;
 	pthread_t thread;
 
-	/* Of the present slice. */
 	double deadline;
 	uint64_t messages;
 };
@@ -114,14 +104,14 @@ static void *run_lane(void *argument)
 	return NULL;
 }
 
-static void run_slice(struct load *load, double seconds)
+static void run_lanes(struct load *load, double seconds)
 {
 	struct lane *lane, *end = load->lanes + load->cpus;
 	double start = now();
 
 	for (lane = load->lanes; lane < end; lane++)
 		lane->deadline = start + seconds;
-	/* The first lane is this thread's, so that a slice of one starts no other. */
+	/* The first lane is this thread's, so that a load of one starts no other. */
 	for (lane = load->lanes + 1; lane < end; lane++)
 		check(pthread_create(&lane->thread, &lane->placement, run_lane, lane),
 		      "start a thread on a CPU of its own");
@@ -129,7 +119,8 @@ static void run_slice(struct load *load, double seconds)
 	for (lane = load->lanes + 1; lane < end; lane++)
 		check(pthread_join(lane->thread, NULL), "join a thread");
 
-	load->seconds += now() - start;
+	load->seconds = now() - start;
+	load->messages = 0;
 	for (lane = load->lanes; lane < end; lane++)
 		load->messages += lane->messages;
 }
@@ -162,7 +153,7 @@ static void set_faults(const struct lane *lane, const char *lines)
 	}
 }
 
-static void take_turn(struct load *load, double seconds)
+static void measure(struct load *load, double seconds)
 {
 	struct ibv_counters *counters = NULL;
 
@@ -173,13 +164,9 @@ static void take_turn(struct load *load, double seconds)
 		      "destroy a counters object");
 		set_faults(load->lanes, IDLE_RULES);
 	}
-	/* Here, so that neither new memory nor the calls above slow the only turn of a load. */
-	if (!load->seconds) {
-		run_slice(load, MIN(WARM_UP_SECONDS, 2 * seconds));
-		load->messages = 0;
-		load->seconds = 0;
-	}
-	run_slice(load, seconds);
+	/* Warm up. */
+	run_lanes(load, seconds / 4);
+	run_lanes(load, seconds);
 	if (load->idle)
 		set_faults(load->lanes, "clear");
 	if (counters)
@@ -206,21 +193,12 @@ static void parse_load(struct load *load, const char *text)
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
 	else if (!strcmp(extra, "wallclock"))
 		load->stamps = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+	else if (!strcmp(extra, "histogram"))
+		load->histogram = true;
+	else if (!strcmp(extra, "idle"))
+		load->idle = true;
 	else if (strcmp(extra, "none"))
-		errx(2, "%s is not none, ticks or wallclock", extra);
-}
-
-/* Returns whether the text names a load that uses the QPs of the one before. */
-static bool borrow_lanes(struct load *load, const struct load *before, const char *text)
-{
-	bool histogram = !strcmp(text, "histogram"), idle = !strcmp(text, "idle");
-
-	if (!histogram && !idle && strcmp(text, "again"))
-		return false;
-	*load = *before;
-	load->histogram = histogram;
-	load->idle = idle;
-	return true;
+		errx(2, "%s is not none, ticks, wallclock, histogram or idle", extra);
 }
 
 static void make_lanes(struct load *load, const struct device *near, const struct device *far,
@@ -255,36 +233,18 @@ static void report(const struct load *load)
 int main(int argc, char **argv)
 {
 	cpu_set_t first_cpu = only_cpu(0);
-	struct load *loads, *load, *end;
 	struct device near, far;
-	double seconds, slice;
-	int size;
+	struct load load = {};
 
-	if (argc < 6)
-		errx(2, "usage: bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD...");
-	size = parse_count(argv[3]);
-	seconds = parse_number(argv[4]);
-	loads = need(calloc(argc - 5, sizeof(*loads)), "allocate loads");
-	end = loads + argc - 5;
-	slice = end - loads > 1 ? MIN(SLICE_SECONDS, seconds) : seconds;
-
+	if (argc != 6)
+		errx(2, "usage: bench-stream NEAR_DEVICE FAR_DEVICE SIZE SECONDS LOAD");
+	parse_load(&load, argv[5]);
 	open_device(&near, argv[1]);
 	open_device(&far, argv[2]);
-	for (load = loads; load < end; load++) {
-		const char *text = argv[5 + load - loads];
-
-		if (load > loads && borrow_lanes(load, load - 1, text))
-			continue;
-		parse_load(load, text);
-		make_lanes(load, &near, &far, size);
-	}
+	make_lanes(&load, &near, &far, parse_count(argv[3]));
 	if (sched_setaffinity(0, sizeof(first_cpu), &first_cpu))
 		err(1, "move to the first CPU");
-
-	while (loads->seconds < seconds)
-		for (load = loads; load < end; load++)
-			take_turn(load, slice);
-	for (load = loads; load < end; load++)
-		report(load);
+	measure(&load, parse_number(argv[4]));
+	report(&load);
 	return 0;
 }

@@ -25,7 +25,7 @@ PERF_FLAG_FD_CLOEXEC = 8
 ANY = -1
 
 
-def open_counter(cleanup: ExitStack, tracepoint: str, pid: int, cpu: int) -> int:
+def open_counter(cleanup: ExitStack, tracepoint: str, cpu: int) -> int:
     """Count a tracepoint's hits until cleanup closes, and return the descriptor to read."""
     if platform.machine() not in PERF_EVENT_OPEN:
         raise BenchError(f"cannot count events on {platform.machine()}")
@@ -35,22 +35,12 @@ def open_counter(cleanup: ExitStack, tracepoint: str, pid: int, cpu: int) -> int
     )
     counter = ctypes.CDLL(None, use_errno=True).syscall(
         ctypes.c_long(PERF_EVENT_OPEN[platform.machine()]), attributes,
-        *map(ctypes.c_long, (pid, cpu, ANY, PERF_FLAG_FD_CLOEXEC)),
+        *map(ctypes.c_long, (ANY, cpu, ANY, PERF_FLAG_FD_CLOEXEC)),
     )
     if counter < 0:
         raise BenchError(f"cannot count {tracepoint}: {os.strerror(ctypes.get_errno())}")
     cleanup.callback(os.close, counter)
     return counter
-
-
-def hold_tracepoints(cleanup: ExitStack) -> None:
-    """Keep the tracepoints on between meters.
-
-    Switching one patches the kernel's text, which QEMU's emulation does not
-    always survive.
-    """
-    for tracepoint in SYSTEM_CALLS, *FREED_SKBS:
-        open_counter(cleanup, tracepoint, os.getpid(), ANY)
 
 
 def total(counters: list[int]) -> int:
@@ -59,16 +49,14 @@ def total(counters: list[int]) -> int:
 
 
 class Meter:
-    """The system calls of some processes, and the skbs and context switches of the machine."""
+    """The system calls, skbs and context switches of the machine."""
 
-    def __init__(self, cleanup: ExitStack, link: Link, pids: tuple[int, ...]):
+    def __init__(self, cleanup: ExitStack, link: Link):
+        cpus = os.sched_getaffinity(0)
         self.link = link
-        self.system_calls = [open_counter(cleanup, SYSTEM_CALLS, pid, ANY) for pid in pids]
-        self.freed_skbs = [
-            open_counter(cleanup, tracepoint, ANY, cpu)
-            for tracepoint in FREED_SKBS
-            for cpu in os.sched_getaffinity(0)
-        ]
+        self.system_calls = [open_counter(cleanup, SYSTEM_CALLS, cpu) for cpu in cpus]
+        self.freed_skbs = [open_counter(cleanup, tracepoint, cpu)
+                           for tracepoint in FREED_SKBS for cpu in cpus]
 
     def read(self) -> dict[str, int]:
         """Return the totals so far."""

@@ -9,14 +9,19 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from cases import Case, Kind
+from cases import Case, Figure, Kind
 from counts import TRACING
 from links import MODULES, Link
 from processes import TIMEOUT_SECONDS, BenchError, failure, spawn
+from results import Result
 
 # Of QPs whose depth is not the point.
 DEPTH = 16
 PAIRS_IN_A_SAMPLE = 128
+WAKEUP_QPS = 16
+WAKEUP_SECONDS = 20
+# For timers that traffic left running to expire, and for freed memory to come back.
+SETTLE_SECONDS = 5
 # Every way in which a driver's code runs later without having a thread of its own.
 DEFERRED_CALLS = (
     "timer/timer_expire_entry", "timer/hrtimer_expire_entry", "workqueue/workqueue_execute_start",
@@ -58,18 +63,32 @@ def kernel_kib() -> int:
     return (sum(map(int, managed)) - sum(map(int, others))) * resource.getpagesize() // 1024
 
 
-def measure_memory(holder: Holder, case: Case, link: Link) -> float:
-    """Make more of the case's objects, and return the KiB that each took."""
-    before = kernel_kib()
-    if case.kind is Kind.QP_MEMORY:
-        holder.connect(link, PAIRS_IN_A_SAMPLE, case.depth)
-        return (kernel_kib() - before) / (2 * PAIRS_IN_A_SAMPLE)
-    holder.tell(f"register {link.near.name} 1")
-    return kernel_kib() - before
+def measure_memory(case: Case, link: Link) -> Result:
+    """Make the case's objects twice, and weigh the second. The first uses up the room in slabs."""
+    with ExitStack() as cleanup:
+        holder = Holder(cleanup)
+        for _ in range(2):
+            time.sleep(SETTLE_SECONDS)
+            before = kernel_kib()
+            if case.kind is Kind.QP_MEMORY:
+                holder.connect(link, PAIRS_IN_A_SAMPLE, case.count)
+            else:
+                holder.tell(f"register {link.near.name} 1")
+            kib = kernel_kib() - before
+    objects = 2 * PAIRS_IN_A_SAMPLE if case.kind is Kind.QP_MEMORY else 1
+    return Result({case.figures[0]: kib / objects})
 
 
-def deferred_calls(seconds: float) -> dict[str, float]:
-    """Sleep, and return how many timers and work items each driver ran in a second."""
+def measure_wakeups(driver: str, link: Link) -> Result:
+    """Watch the two devices of a link, which are open and have QPs that have carried traffic."""
+    with ExitStack() as cleanup:
+        Holder(cleanup).connect(link, WAKEUP_QPS)
+        time.sleep(SETTLE_SECONDS)
+        return Result({Figure.WAKEUPS: deferred_calls(driver, WAKEUP_SECONDS) / WAKEUP_SECONDS / 2})
+
+
+def deferred_calls(driver: str, seconds: float) -> int:
+    """Sleep, and return how many timers and work items a driver ran meanwhile."""
     instance = TRACING / "instances" / f"bench-{os.getpid()}"
     instance.mkdir()
     try:
@@ -88,4 +107,4 @@ def deferred_calls(seconds: float) -> dict[str, float]:
     entries = re.search(r"entries-in-buffer/entries-written: (\d+)/(\d+)", trace)
     if not entries or entries[1] != entries[2] or entries[1] == "0":
         raise BenchError("the trace of timers and work is empty or has overflowed")
-    return {driver: trace.count(f" [{module}]") / seconds for driver, module in MODULES.items()}
+    return trace.count(f" [{MODULES[driver]}]")

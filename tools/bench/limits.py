@@ -13,10 +13,9 @@ from results import Result, throughput
 IPERF_PORT = 5201
 
 
-def measure_pass(case: Case, seconds: float) -> Result:
-    """Time the function that the case is named after."""
-    function = case.name.partition("-")[0]
-    calls, took = execute(case.program, function, str(case.size), str(seconds)).split()
+def measure_memcpy(case: Case, seconds: float) -> Result:
+    """Time copies between two buffers."""
+    calls, took = execute(case.program, str(case.size), str(seconds)).split()
     return throughput(case, int(calls), int(calls) / float(took))
 
 

@@ -3,7 +3,6 @@
 
 import ipaddress
 import itertools
-import math
 import os
 import pathlib
 from collections.abc import Iterator
@@ -11,12 +10,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from cases import MACHINE, Path
+from cases import MACHINE, Path, Wire
 from processes import BenchError, execute
 
 # The module of each link type.
 MODULES = {"rox": "rdma_rox", "rxe": "rdma_rxe", "siw": "siw"}
-ETHERNET_HEADER = 14
 
 
 @contextmanager
@@ -47,12 +45,10 @@ class Traffic:
     """
 
     received_bytes: int
-    received: int
     sent: int
 
     def __sub__(self, earlier: "Traffic") -> "Traffic":
-        return Traffic(self.received_bytes - earlier.received_bytes,
-                       self.received - earlier.received, self.sent - earlier.sent)
+        return Traffic(self.received_bytes - earlier.received_bytes, self.sent - earlier.sent)
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class End:
             table = pathlib.Path("/proc/self/net/dev").read_text()
         rows = (line.replace(":", " ").split() for line in table.splitlines())
         row = next(row for row in rows if row[0] == self.interface)
-        return Traffic(int(row[1]), int(row[2]), int(row[10]))
+        return Traffic(int(row[1]), int(row[10]))
 
 
 @dataclass(frozen=True)
@@ -114,18 +110,6 @@ class Crossing:
             raise BenchError(f"{link_bytes} bytes crossed the link, for {payload} of payload")
         return link_bytes
 
-    def checked_loss(self) -> float:
-        """Return the percentage of requests' packets lost, if it is what the path asks for."""
-        near, far = self.so_far()
-        if far.received_bytes > far.received * (self.path.mtu + ETHERNET_HEADER):
-            raise BenchError("batches crossed the link whole")
-        lost = near.sent - far.received
-        expected = near.sent * self.path.loss_percent / 100
-        # Chance alone is this far out less than once in a million runs.
-        if abs(lost - expected) > 5.5 * math.sqrt(expected):
-            raise BenchError(f"{lost} of {near.sent} packets were lost")
-        return 100 * lost / near.sent
-
 
 def add_device(cleanup: ExitStack, driver: str, end: End) -> None:
     """Put a device on an interface, until cleanup closes."""
@@ -153,52 +137,28 @@ def veth(index: int, name: str, namespace: str, peer: str, peer_namespace: str) 
             f"peer name {peer} index {index + 1} netns {peer_namespace}")
 
 
-def join_through_loss(ends: tuple[End, End], hop: str, percent: int) -> None:
-    """Join two ends by a bridge that loses packets in each direction.
-
-    netem would drop a batch whole, so each end's interface splits them first.
-    """
-    ports = "port0", "port1"
-    batch("ip", *(veth(index, end.interface, end.name, port, hop)
-                  for index, end, port in zip((10, 20), ends, ports)))
-    with inside(hop):
-        # A bridge that snoops on multicast sends packets of its own.
-        batch("ip", "link add bridge0 up type bridge mcast_snooping 0",
-              *(f"link set {port} master bridge0 up" for port in ports))
-        batch("tc", *(f"qdisc add dev {port} root netem loss {percent}%" for port in ports))
-    macs = {end: f"02:00:00:00:00:0{number}" for number, end in enumerate(ends, 1)}
-    for end, peer in ends, ends[::-1]:
-        with inside(end.namespace):
-            execute("ethtool", "--features", end.interface, "tx-udp-segmentation", "off")
-            # A lost ARP packet would stop a run for a second.
-            batch("ip", f"link set {end.interface} address {macs[end]} up",
-                  f"neighbour add {peer.address} lladdr {macs[peer]} dev {end.interface}")
-
-
-def make_link(cleanup: ExitStack, driver: str, mtu: int, loss_percent: int) -> Link:
-    """Make two joined devices, which last until cleanup closes.
-
-    Each has a namespace, because two drivers cannot share UDP port 4791.
-    """
+def make_link(cleanup: ExitStack, driver: str, wire: Wire) -> Link:
+    """Make two joined devices, each in its own namespace, which last until cleanup closes."""
     if driver == "siw":
         end = make_interface(cleanup, driver, "198.51.100.1")
         add_device(cleanup, driver, end)
         return Link(end, end)
 
-    prefix = f"{driver}{'lossy' if loss_percent else mtu}-{os.getpid()}"
-    near = End(f"{prefix}a", "192.0.2.1", "veth0", f"{prefix}a")
-    far = End(f"{prefix}b", "192.0.2.2", "veth0", f"{prefix}b")
-    namespaces = [near.name, far.name, *([prefix] if loss_percent else [])]
-    batch("ip", *(f"netns add {name}" for name in namespaces))
-    cleanup.callback(batch, "ip", *(f"netns delete {name}" for name in namespaces))
-    if loss_percent:
-        join_through_loss((near, far), prefix, loss_percent)
-    else:
+    prefix, kind = f"{driver}{os.getpid()}", "card" if wire.is_card else "veth"
+    near = End(f"{prefix}a", "192.0.2.1", f"{kind}0", f"{prefix}a")
+    far = End(f"{prefix}b", "192.0.2.2", f"{kind}1", f"{prefix}b")
+    batch("ip", *(f"netns add {end.name}" for end in (near, far)))
+    cleanup.callback(batch, "ip", *(f"netns delete {end.name}" for end in (near, far)))
+    if not wire.is_card:
         batch("ip", veth(10, near.interface, near.name, far.interface, far.name))
     for end in near, far:
+        if wire.is_card:
+            execute("ip", "link", "set", end.interface, "netns", end.name)
+            cleanup.callback(execute, "ip", "-netns", end.name, "link", "set", end.interface,
+                             "netns", str(os.getpid()))
         with inside(end.namespace):
             batch("ip", f"address add {end.address}/24 dev {end.interface}", "link set lo up",
-                  f"link set {end.interface} mtu {mtu} up")
+                  f"link set {end.interface} mtu {wire.mtu} up")
     for end in near, far:
         add_device(cleanup, driver, end)
     return Link(near, far)

@@ -20,7 +20,7 @@ SERVICE = 4420
 DISK = Path("/dev/ram0")
 DISK_MIB = 16
 QUEUE_DEPTH = 32
-WARM_UP_MS = 200
+WARM_UP_MS = 20
 
 
 def configure(cleanup: ExitStack, directory: Path, **settings: object) -> None:
@@ -74,19 +74,18 @@ class Target:
                 raise BenchError(f"{disk} does not hold the target's data")
         return disk
 
-    def measure(self, cases: list[Case], driver: str, seconds: float) -> list[Result]:
-        """Run the cases one after another, in one fio, which is slow to start."""
-        with ExitStack() as cleanup:
-            output = execute(
-                "fio", "--output-format=json", "--readonly",
-                f"--filename={self.connect(cleanup, driver)}", "--rw=randread", "--direct=1",
-                "--ioengine=libaio", f"--iodepth={QUEUE_DEPTH}", "--time_based", "--stonewall",
-                f"--ramp_time={WARM_UP_MS}ms", f"--runtime={max(1, round(seconds * 1000))}ms",
-                *(word for case in cases for word in (f"--name={case.name}", f"--bs={case.size}")),
-                seconds=seconds * len(cases),
-            )
-        reads = [job["read"] for job in json.loads(output)["jobs"]]
-        if not all(read["iops"] for read in reads):
-            raise BenchError("no read completed in time")
-        return [throughput(case, read["total_ios"], read["iops"])
-                for case, read in zip(cases, reads, strict=True)]
+
+def measure(case: Case, driver: str, seconds: float) -> Result:
+    """Time random direct reads."""
+    with ExitStack() as cleanup:
+        output = execute(
+            "fio", "--output-format=json", "--readonly", f"--name={case.name}",
+            f"--filename={Target(cleanup).connect(cleanup, driver)}", "--rw=randread", "--direct=1",
+            f"--bs={case.size}", "--ioengine=libaio", f"--iodepth={QUEUE_DEPTH}", "--time_based",
+            f"--ramp_time={WARM_UP_MS}ms", f"--runtime={max(1, round(seconds * 1000))}ms",
+            seconds=seconds,
+        )
+    reads = json.loads(output)["jobs"][0]["read"]
+    if not reads["iops"]:
+        raise BenchError("no read completed in time")
+    return throughput(case, reads["total_ios"], reads["iops"])

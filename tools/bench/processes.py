@@ -18,10 +18,6 @@ class BenchError(Exception):
     """A step failed, so there is no figure to trust."""
 
 
-class Hang(BenchError):
-    """A process did not end in time."""
-
-
 def execute(*command: str, stdin: str = "", seconds: float = 0) -> str:
     """Run a command that should take about so many seconds, and return its output."""
     try:
@@ -49,12 +45,12 @@ def failure(process: Process, what: str) -> BenchError:
     return BenchError(f"{what}:\n{process.communicate()[0]}")
 
 
-def finish(process: Process, role: str, seconds: float = TIMEOUT_SECONDS) -> str:
+def finish(process: Process, role: str) -> str:
     """Wait for a process to succeed, and return its output."""
     try:
-        output, _ = process.communicate(timeout=seconds)
+        output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise Hang(failure(process, f"the {role} timed out")) from None
+        raise failure(process, f"the {role} timed out") from None
     if process.returncode:
         raise BenchError(f"the {role} exited with {process.returncode}:\n{output}")
     return output

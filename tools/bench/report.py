@@ -40,7 +40,8 @@ def ratios(by_driver: dict[str, list[float]]) -> dict[str, float]:
 def summary(samples: list[float]) -> str:
     """Format a median and the range around it."""
     digits = 0 if median(samples) >= 100 else 1 if median(samples) >= 10 else 2
-    return f"{median(samples):.{digits}f} ({min(samples):.{digits}f}-{max(samples):.{digits}f})"
+    spread = f" ({min(samples):.{digits}f}-{max(samples):.{digits}f})" if samples[1:] else ""
+    return f"{median(samples):.{digits}f}{spread}"
 
 
 def goal(target: Target) -> str:
@@ -67,7 +68,8 @@ def tabulate(heading: str, titles: list[str], left: int, rows: list[dict[str, st
 def figures_table(results: Results) -> list[str]:
     """Format a row for each figure of each case."""
     titles = ["case", "figure", *DRIVERS, *(f"{SUBJECT}/{driver}" for driver in DRIVERS)]
-    return tabulate("Median (lowest-highest):", titles, 2, [
+    heading = "Median (lowest-highest):" if results.rounds > 1 else "Figures:"
+    return tabulate(heading, titles, 2, [
         {
             "case": case.name,
             "figure": f"{figure.label}, {figure.unit}",
@@ -96,25 +98,20 @@ def targets_table(results: Results) -> list[str]:
         row = {"case": target.case_name, "figure": target.figure.label, "target": goal(target)}
         if verdict := judge(target, results):
             rows.append(row | {"measured": f"{verdict.value:.2f}",
-                               "by round": f"{verdict.lowest:.2f}-{verdict.highest:.2f}",
                                "verdict": "met" if verdict.met else "MISSED"})
         elif target.case in failed:
             rows.append(row | {"verdict": "FAILED"})
-    if not rows:
-        return []
-    met, missed = (sum(row["verdict"] == word for row in rows) for word in ("met", "MISSED"))
-    titles = ["case", "figure", "target", "measured", "by round", "verdict"]
-    return [*tabulate("Targets:", titles, 3, rows), "",
-            f"Of {len(TARGETS)} targets: {met} met, {missed} missed, "
-            f"{len(TARGETS) - met - missed} not measured."]
+    return tabulate("Targets:", ["case", "figure", "target", "measured", "verdict"], 3, rows)
 
 
 def as_table(results: Results) -> str:
     """Format everything for a person."""
     machine = {"TCG": "emulated (TCG)", "KVM": "under KVM", "none": "not a guest"}[accelerator()]
+    clock = ("Counted time: an instruction takes a nanosecond." if results.counted
+             else "Real time: compare figures only within one run.")
     return "\n".join([
-        f"Linux {platform.release()}, {os.cpu_count()} CPUs, {machine}.",
-        f"Rounds: {results.rounds}. Compare figures only within one run.",
+        f"Linux {platform.release()}, {machine}. CPUs: {os.cpu_count()}. Rounds: {results.rounds}.",
+        clock,
         *figures_table(results),
         *counts_table(results),
         *targets_table(results),
@@ -141,7 +138,7 @@ def figure_json(results: Results, case: Case, figure: Figure,
         "case": case.name,
         "program": case.program,
         "size": case.size,
-        "mtu": case.path.mtu,
+        "mtu": case.path.wire.mtu,
         "figure": figure.name.lower(),
         "unit": figure.unit,
         "drivers": {driver: series_json(results.runs[case, driver], samples)
@@ -171,11 +168,13 @@ def as_json(results: Results) -> str:
         "kernel": platform.release(),
         "cpus": os.cpu_count(),
         "accelerator": accelerator(),
+        "counted": results.counted,
         "rounds": results.rounds,
         "results": [figure_json(results, *row) for row in results.rows()],
         "counts": [{"case": case.name, "driver": driver, **counts}
                    for (case, driver), counts in results.counts.items()],
-        "targets": [target_json(results, target) for target in TARGETS],
+        "targets": [target_json(results, target) for target in TARGETS
+                    if target.counted == results.counted],
         "failures": [{"case": case.name, "driver": driver, "error": error}
                      for (case, driver), error in results.failures.items()],
     }, indent=2)

@@ -27,6 +27,7 @@ def throughput(case: Case, messages: int, per_second: float, link_bytes: int = 0
 class Results:
     """Everything that the benchmark has found so far."""
 
+    counted: bool
     rounds: int
     runs: dict[Job, list[Result]] = field(default_factory=lambda: defaultdict(list))
     # Events for each message, by name.
