@@ -3,7 +3,10 @@
 //! Received UDP datagrams.
 
 use super::{
-    skb::SkBuff,
+    skb::{
+        Extent,
+        SkBuff, //
+    },
     InterfaceIndex,
     NamespaceId, //
 };
@@ -12,6 +15,7 @@ use crate::{
     mm::span::Span, //
 };
 use core::{
+    cell::Cell,
     net::{
         Ipv4Addr,
         Ipv6Addr, //
@@ -29,7 +33,7 @@ pub(super) const UDP_HEADER: usize = 8;
 /// # Invariants
 ///
 /// The data of `skb` begins at the UDP header, in its linear part. `ip_header` is in its headroom,
-/// and ends there.
+/// and ends there. `last` is empty, or the run of `skb` that begins at that offset in the payloads.
 pub struct Datagrams {
     pub(super) skb: SkBuff,
     ip_header: *const [u8],
@@ -37,6 +41,8 @@ pub struct Datagrams {
     namespace: NamespaceId,
     interface: InterfaceIndex,
     pub(super) bytes: Range<usize>,
+    /// What [`Self::span`] last had to search for. Most calls are for a later part of it.
+    last: Cell<(usize, Extent)>,
 }
 
 impl Datagrams {
@@ -58,6 +64,7 @@ impl Datagrams {
             namespace,
             interface,
             bytes: 0..skb.len().saturating_sub(UDP_HEADER),
+            last: Cell::new((0, Extent::EMPTY)),
             skb,
         }
     }
@@ -149,10 +156,21 @@ impl Datagrams {
             .map(move |start| start..end.min(start + size))
     }
 
+    fn search(&self, offset: usize) -> Option<Extent> {
+        let extent = self.skb.extent(offset.checked_add(UDP_HEADER)?)?;
+        // INVARIANT: The skb's data does not move, since nothing changes it while `self` lives.
+        self.last.set((offset, extent));
+        Some(extent)
+    }
+
     /// Returns a span of 1 to `max` bytes at `offset`, unless `offset` is past the end.
     #[inline]
     pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
-        let extent = self.skb.extent(offset.checked_add(UDP_HEADER)?)?;
+        let (start, last) = self.last.get();
+        let extent = match offset.wrapping_sub(start) {
+            within if within < last.len => last.skip(within),
+            _ => self.search(offset)?,
+        };
         let len = extent.len.min(max);
         // SAFETY: The extent is part of the skb, which lives as long as `self`.
         (len != 0).then(|| unsafe { Span::from_raw(extent.start, len) })

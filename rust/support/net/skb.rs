@@ -153,7 +153,6 @@ impl SkBuff {
     }
 
     /// Finds the run that begins `offset` bytes into the data.
-    #[inline]
     pub(super) fn extent(&self, mut offset: usize) -> Option<Extent> {
         let mut skb = self.as_raw();
         loop {
