@@ -45,5 +45,9 @@ ifeq ($(call lacks,udp_encap_allow_gso,linux/udp.h),y)
 RUSTFLAGS_$(support) += --cfg NO_UDP_ENCAP_ALLOW_GSO
 ccflags-y += -DNO_UDP_ENCAP_ALLOW_GSO
 endif
+ifeq ($(call lacks,udp_encap_enable_gro,net/udp_tunnel.h),y)
+RUSTFLAGS_$(support) += --cfg NO_UDP_ENCAP_ENABLE_GRO
+ccflags-y += -DNO_UDP_ENCAP_ENABLE_GRO
+endif
 
 endif

@@ -96,3 +96,10 @@ void supp_helper_udp_encap_allow_gso(struct sock *sk)
 	udp_encap_allow_gso(sk);
 }
 #endif
+
+#ifndef NO_UDP_ENCAP_ENABLE_GRO
+void supp_helper_udp_encap_enable_gro(struct sock *sk)
+{
+	udp_encap_enable_gro(sk);
+}
+#endif

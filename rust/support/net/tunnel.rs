@@ -122,6 +122,8 @@ impl TunnelSocket {
             bindings::inet_dec_convert_csum(sk);
             #[cfg(not(NO_UDP_ENCAP_ALLOW_GSO))]
             bindings::udp_encap_allow_gso(sk);
+            #[cfg(not(NO_UDP_ENCAP_ENABLE_GRO))]
+            bindings::udp_encap_enable_gro(sk);
         }
         // INVARIANT: The socket has just become a tunnel socket.
         Self { sk, endpoint }

@@ -61,7 +61,7 @@ select_kernel() {
 	case $FLAVOUR in
 	stock | debian) KERNEL_PATCHES=() ;;
 	# Without the fixes to the core, KASAN sees whether rox exposes their faults.
-	debug) KERNEL_PATCHES=("$TOP"/tools/patches/linux/000[12]-*.patch) ;;
+	debug) KERNEL_PATCHES=("$TOP"/tools/patches/linux/00{01,02,14}-*.patch) ;;
 	*) KERNEL_PATCHES=("$TOP"/tools/patches/linux/*.patch) ;;
 	esac
 	KERNEL_ENV=(--setenv KDIR /rox/linux/build --setenv KSRC /rox/linux/src)
