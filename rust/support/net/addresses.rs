@@ -68,12 +68,12 @@ impl NetDevice {
         if let Some(ipv4) = address.to_ipv4_mapped() {
             return (self.ipv4_addresses(rcu)).any(|it| it.local == ipv4 || it.remote == ipv4);
         }
+        if !has_ipv6() {
+            return true;
+        }
         let (net, address) = (self.raw_net(rcu), in6_addr(address));
         // SAFETY: The netdev is valid, and the RCU read lock keeps its namespace.
-        !has_ipv6()
-            || unsafe {
-                bindings::ipv6_chk_addr_and_flags(net, &address, self.as_raw(), false, 1, 0)
-            }
+        unsafe { bindings::ipv6_chk_addr_and_flags(net, &address, self.as_raw(), false, 1, 0) }
     }
 }
 
