@@ -348,13 +348,12 @@ impl CongestionWindow {
         }
     }
 
-    /// Tells whether the RTT shows more queueing than this flow's own bursts explain, or is
-    /// unknown.
+    /// Tells whether the RTT shows more queueing than this flow's own bursts explain.
     fn sees_queue(&self, round_trip: &RoundTrip) -> bool {
         let (interval_ns, quantum) = self.rate(round_trip);
         let own_ns = interval_ns.wrapping_mul(quantum.saturating_sub(1).into());
         let noise_ns = own_ns.wrapping_add(round_trip.min_ns() / 32);
-        round_trip.mean_ns() == 0 || round_trip.standing_queue_ns() > noise_ns
+        round_trip.standing_queue_ns() > noise_ns
     }
 
     /// Records `in_a_row` losses at `position`, and cuts the window at most once per window of

@@ -130,8 +130,9 @@ impl Requester {
             _ => 1,
         };
         // Avoid silly window syndrome: the ACK of a shortened burst opens the window by as little,
-        // until every burst is one packet. So if an ACK is due, wait for room.
-        let is_ack_due = self.answer_due_until > self.executed;
+        // until every burst is one packet. So if an ACK is due, wait for room. With the whole
+        // window free, the packets that asked for one were lost.
+        let is_ack_due = self.answer_due_until > self.executed && room < self.window();
         if !is_ack_due {
             packets = packets.min(room.max(1));
         }

@@ -129,6 +129,25 @@ fn random_loss_costs_less_than_it_costs_tcp_or_rxe() {
     }
 }
 
+/// About one flow in twenty loses its very first packet here, before it has timed a round trip.
+#[test]
+fn early_loss_does_not_cripple_a_flow() {
+    let tcp = Case {
+        loss: [50, 0],
+        duration_ns: 1000 * MS,
+        ..Case::new(64, 10 * MS, &[Traffic::Tcp])
+    };
+    // One second is short enough for luck to matter, to TCP too.
+    let least = tcp.play().goodput() / 2.0;
+    for seed in 0..100 {
+        let case = Case {
+            seed,
+            ..with(&tcp, work([Rox, Rox])[0])
+        };
+        at_least(case.play().goodput(), least, &case);
+    }
+}
+
 #[test]
 fn mild_reordering_costs_nothing() {
     for traffic in work([Rox, Rox]) {
