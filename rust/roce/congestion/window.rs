@@ -62,6 +62,10 @@ const STARTUP_OVERSHOOT: u32 = 128;
 /// The loss rate is averaged over about this many packets.
 const LOSS_HORIZON: u64 = 256 * PACKET;
 
+/// A cut assumes that this many more packets have arrived. Otherwise a flow that loses its first
+/// packets would see 100% loss, and be left with a window that takes seconds to regrow.
+const ASSUMED_ARRIVED: u64 = 4 * PACKET;
+
 /// More than one loss per this many delivered packets is heavy loss, and not put down to the link.
 const HEAVY_LOSS: u64 = 7;
 
@@ -333,9 +337,10 @@ impl CongestionWindow {
             let shortfall = GENTLE.saturating_sub(self.curve.size);
             BETA_PERCENT.wrapping_add(shortfall.wrapping_mul(GENTLE_EXTRA_PERCENT) / GENTLE)
         };
-        let all = self.arrived.saturating_add(self.lost);
+        let arrived = self.arrived.wrapping_add(ASSUMED_ARRIVED);
+        let all = arrived.saturating_add(self.lost);
         let keep =
-            (self.arrived.wrapping_mul(90).checked_div(all)).map_or(most, |it| it.clamp(30, most));
+            (arrived.wrapping_mul(90).checked_div(all)).map_or(most, |it| it.clamp(30, most));
         self.cut_to(percent(self.curve.size, keep), next);
         self.was_minor_cut = false;
     }

@@ -183,6 +183,18 @@ fn two_of_eight_flows_do_not_take_a_short_queue_for_themselves() {
 }
 
 #[test]
+fn a_flow_that_loses_its_first_packets_is_not_starved() {
+    let traffic = Traffic::Roce(roce(Operation::Write, 64 << 10, [Rox, Rox]));
+    for seed in 0..20 {
+        let case = Case {
+            seed,
+            ..Case::new(16, MS, &[traffic; 8])
+        };
+        at_least(play(&case).fairness(), 0.9, &case);
+    }
+}
+
+#[test]
 fn hundreds_of_flows_fill_the_link() {
     for (flows, queue) in [(64, 16), (64, 64), (256, 16), (256, 256)] {
         for traffic in work([Rox, Rox]) {
