@@ -2,11 +2,16 @@
 
 //! How long the requester waits for a peer that does not answer.
 //!
-//! A dead peer must fail the QP after `retry_cnt` + 1 time-outs, so they cannot double as TCP's do.
-//! But with enough QPs on a slow link, the retries alone overload it, and some QPs lose them all.
-//! Such a QP cannot tell congestion from a dead peer. Its neighbours can, since some are answered
-//! after a long silence. So a device remembers the longest recent silence that ended in an answer,
-//! and its QPs let their time-outs double until they are twice as long as that.
+//! A dead peer must fail the QP after `retry_cnt` + 1 time-outs. But with enough QPs on a slow
+//! link, retries at a fixed rate overload it, and some QPs lose them all.
+//!
+//! So the path's retransmission time-out doubles with each retry, as TCP's does, and the QP waits
+//! that long if it exceeds `timeout`. On a short path it never does.
+//!
+//! A QP whose answers have stopped cannot tell congestion from a dead peer. Its neighbours can,
+//! since some are answered after a long silence. So a device also remembers the longest recent
+//! silence that ended in an answer, and its QPs let their time-outs double until they are twice as
+//! long as that.
 //!
 //! That memory is one time, [`SendQueue::congested_until`]. What remains of it gives the silence,
 //! which therefore fades by itself.
@@ -15,6 +20,12 @@ use super::{
     Requester,
     SendQueue, //
 };
+
+/// The retransmission time-out of a path that has not been timed.
+const INITIAL_RTO_NS: u64 = 16_000_000;
+
+/// A time-out may take up to this many times `timeout`. `srp_compute_rq_tmo` allows for as much.
+const MAX_STRETCH: u64 = 4;
 
 /// A silence fades in this many times its own length.
 const FADE: u64 = 8;
@@ -64,8 +75,14 @@ impl Requester {
     /// Returns how long to wait for the answer to a retry.
     #[cold]
     pub(super) fn retry_timeout(&self, queue: &impl SendQueue, now: u64, timeout: u64) -> u64 {
+        let retries = self.retries_used();
+        let rto = match self.flow.round_trip.rto_ns() {
+            0 if self.has_window() => INITIAL_RTO_NS,
+            rto => rto,
+        };
+        let for_path = (rto << retries).min(timeout.wrapping_mul(MAX_STRETCH));
         let silence = queue.congested_until().saturating_sub(now) / FADE;
-        let doubled = timeout << self.retries_used().min(MAX_DOUBLINGS);
-        doubled.min(silence << 1).max(timeout)
+        let doubled = timeout << retries.min(MAX_DOUBLINGS);
+        for_path.max(silence << 1).min(doubled).max(timeout)
     }
 }

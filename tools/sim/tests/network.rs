@@ -218,6 +218,20 @@ fn no_qp_dies_when_retries_alone_would_overload_the_link() {
 }
 
 #[test]
+fn no_qp_dies_when_each_is_alone_on_its_device() {
+    for (mbit_per_s, queue) in [(10, 16), (10, 64), (10, 256), (20, 1000)] {
+        for traffic in work([Rox, Rox]).into_iter().step_by(2) {
+            let case = Case {
+                mbit_per_s,
+                devices: 256,
+                ..Case::new(queue, MS, &[traffic; 256])
+            };
+            assert_eq!(case.play().deaths(), 0, "{}", describe(&case));
+        }
+    }
+}
+
+#[test]
 fn tcp_and_a_qp_each_get_three_tenths() {
     let (tail, red) = (Discipline::TailDrop, Discipline::Red(10, 30));
     for (queue, discipline) in [(16, tail), (64, tail), (1000, tail), (256, red)] {

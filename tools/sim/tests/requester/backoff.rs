@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Time-outs on a device whose peers have answered after a long silence.
+//! How a long path, and late answers to a device's other QPs, lengthen time-outs.
 
 use super::*;
 
@@ -9,30 +9,68 @@ const PATIENT: Config = Config {
     ..CONFIG
 };
 
-/// Returns a QP whose peer has answered after this many time-outs.
-fn answered_after(timeouts: u64) -> Qp {
+/// Returns a QP whose path has this round trip.
+fn on_path(round_trip: u64) -> Qp {
     let mut qp = Qp::waiting(PATIENT, &[1]);
-    while qp.count(Event::AckTimeout) < timeouts {
-        qp.expire();
-    }
+    qp.queue.now += round_trip;
     qp.answer(ACK, 0);
-    assert_eq!(qp.statuses(), [Success]);
     qp
 }
 
-/// Returns after how many times its `timeout` a new QP of the same device gives up on a dead peer.
-fn patience_beside(other: &Qp, pause: u64) -> u64 {
-    let mut qp = Qp::posted(PATIENT, &[1]);
-    let start = other.queue.now + pause;
-    qp.queue.congested_until = other.queue.congested_until.clone();
-    qp.queue.now = start;
+/// Returns a QP on a short path, whose peer has answered after this many time-outs.
+fn answered_after(timeouts: u64) -> Qp {
+    let mut qp = on_path(1000);
+    qp.post(1);
+    qp.send();
+    while qp.count(Event::AckTimeout) < timeouts {
+        qp.expire();
+    }
+    qp.answer(ACK, 1);
+    assert_eq!(qp.statuses(), [Success; 2]);
+    qp
+}
+
+/// Returns after how many times its `timeout` a QP gives up on a dead peer.
+fn patience(mut qp: Qp, timeout: u64) -> u64 {
+    let start = qp.queue.now;
+    qp.post(1);
     qp.send();
     while !qp.requester.is_failed() {
         qp.expire();
     }
-    assert_eq!(qp.statuses(), [RetryExceeded]);
+    assert_eq!(qp.statuses().last(), Some(&RetryExceeded));
     assert_eq!(qp.count(Event::AckTimeout), 7);
-    (qp.queue.now - start) / TIMEOUT
+    (qp.queue.now - start) / timeout
+}
+
+/// Returns that for a new QP of the same device as `other`, whose own path calls for no patience.
+fn patience_beside(other: &Qp, pause: u64) -> u64 {
+    let mut qp = Qp::posted(PATIENT, &[]);
+    qp.requester.set_path(Path::Direct);
+    qp.queue.congested_until = other.queue.congested_until.clone();
+    qp.queue.now = other.queue.now + pause;
+    patience(qp, TIMEOUT)
+}
+
+/// Returns that for a QP with this `timeout`, whose path has this round trip if one was timed.
+fn patience_alone(timeout: u8, round_trip: Option<u64>) -> u64 {
+    let timeout = AckTimeout::new(timeout).unwrap();
+    let mut qp = round_trip.map_or_else(|| Qp::posted(PATIENT, &[]), on_path);
+    qp.requester.reconfigure(Config { timeout, ..PATIENT });
+    patience(qp, timeout.nanoseconds().unwrap())
+}
+
+#[test]
+fn time_outs_on_a_short_path_are_exact() {
+    assert_eq!(patience_alone(14, Some(100_000)), 8);
+    assert_eq!(patience_alone(19, None), 8);
+}
+
+#[test]
+fn time_outs_on_a_long_or_unknown_path_double_up_to_four_times() {
+    assert_eq!(patience_alone(14, Some(1_000_000)), 12);
+    assert_eq!(patience_alone(14, None), 20);
+    assert_eq!(patience_alone(10, None), 1 + 2 + 6 * 4);
 }
 
 #[test]

@@ -170,10 +170,13 @@ fn an_ack_counts_after_going_back() {
 
 #[test]
 fn a_silent_peer_uses_up_the_retries_even_seven() {
+    // This is long enough for any path, so the time-outs do not double.
+    let timeout = AckTimeout::new(19).unwrap();
     for retry_count in [0, 1, 7] {
         let mut qp = Qp::waiting(
             Config {
                 retry_count,
+                timeout,
                 ..CONFIG
             },
             &[2, 1],
@@ -190,7 +193,7 @@ fn a_silent_peer_uses_up_the_retries_even_seven() {
             (attempts - probes, probes > 5),
             (retry_count.into(), retry_count == 7)
         );
-        assert_eq!(qp.queue.now, TIMEOUT * (u64::from(retry_count) + 1));
+        assert_eq!(qp.queue.now, (4096 << 19) * (u64::from(retry_count) + 1));
         assert_eq!(qp.statuses(), [RetryExceeded, Flushed]);
         assert_eq!(qp.count(Event::AckTimeout), retry_count.into());
         assert_eq!(qp.timer_after(TIMEOUT), Wake::Never);
