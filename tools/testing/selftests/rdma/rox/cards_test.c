@@ -6,10 +6,10 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <linux/if_ether.h>
-#include <linux/if_packet.h>
 #include <net/if.h>
 #include <sched.h>
 
+#include "lib/capture.h"
 #include "lib/harness.h"
 #include "lib/operations.h"
 
@@ -129,16 +129,11 @@ TEST_F(cards, no_batch_reaches_the_card)
 	struct port *a = port_open(DEVICE_A, addresses[0][0]);
 	struct pair *pair = pair_connect(a, port_open(DEVICE_B, addresses[0][1]),
 					 OPTIONS(.type = IBV_QPT_UC));
-	struct sockaddr_ll link = { .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL) };
-	struct timeval patience = { .tv_sec = 10 };
 	int tap, packets = 0;
 
 	ns_enter(host_a.ns);
 	ASSERT_EQ(0, run("ethtool --features card tx on >/dev/null"));
-	link.sll_ifindex = if_nametoindex("card");
-	tap = socket(AF_PACKET, SOCK_DGRAM, 0);
-	ASSERT_EQ(0, bind(tap, (struct sockaddr *)&link, sizeof(link)));
-	ASSERT_EQ(0, setsockopt(tap, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
+	tap = tap_open(host_a.ns, "card", ETH_P_ALL, true);
 
 	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 16 * MTU));
 	while (packets < 16) {

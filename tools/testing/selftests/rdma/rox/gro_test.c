@@ -2,11 +2,10 @@
 /* Packets that cross the link one by one, as a card delivers them, and that GRO may merge. */
 #include <arpa/inet.h>
 #include <linux/if_ether.h>
-#include <linux/if_packet.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/udp.h>
 
+#include "lib/capture.h"
 #include "lib/harness.h"
 #include "lib/operations.h"
 
@@ -29,17 +28,9 @@ FIXTURE_VARIANT_ADD(gro, ipv6) { ETH_P_IPV6, ADDR6_A, ADDR6_B, "2001:db8:1::1" }
 
 FIXTURE_SETUP(gro)
 {
-	struct sockaddr_ll link = { AF_PACKET, htons(variant->protocol) };
-	struct timeval patience = { .tv_sec = 10 };
-
 	ns_enter(host_a.ns);
 	ASSERT_TRUE(answers_ping(NULL, variant->b));
-	ns_enter(host_b.ns);
-	link.sll_ifindex = if_nametoindex(host_b.netdev);
-	self->tap = socket(AF_PACKET, SOCK_DGRAM, 0);
-	ASSERT_EQ(0, bind(self->tap, (struct sockaddr *)&link, sizeof(link)));
-	ASSERT_EQ(0, setsockopt(self->tap, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
-	ns_enter(host_a.ns);
+	self->tap = tap_open(host_b.ns, host_b.netdev, variant->protocol, false);
 }
 
 FIXTURE_TEARDOWN(gro)

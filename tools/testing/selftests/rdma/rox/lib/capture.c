@@ -26,22 +26,29 @@ union frame {
 	} v6;
 };
 
-int capture_open(const struct host *host)
+int tap_open(int ns, const char *netdev, int protocol, bool outgoing)
 {
-	struct sockaddr_ll link = { .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL) };
-	int home = ns_current(), size = 64 * MIB, on = 1, fd;
+	struct sockaddr_ll link = { .sll_family = AF_PACKET, .sll_protocol = htons(protocol) };
+	int home = ns_current(), size = 64 * MIB, on = 1, ignore = !outgoing, fd;
+	struct timeval patience = { .tv_sec = 10 };
 
-	ns_enter(host->ns);
-	link.sll_ifindex = if_nametoindex(host->netdev);
+	ns_enter(ns);
+	link.sll_ifindex = if_nametoindex(netdev);
 	fd = socket(AF_PACKET, SOCK_DGRAM, 0);
 	REQUIRE(fd >= 0 && link.sll_ifindex);
 	REQUIRE(!setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)));
 	REQUIRE(!setsockopt(fd, SOL_PACKET, PACKET_AUXDATA, &on, sizeof(on)));
-	REQUIRE(!setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof(on)));
+	REQUIRE(!setsockopt(fd, SOL_PACKET, PACKET_IGNORE_OUTGOING, &ignore, sizeof(ignore)));
+	REQUIRE(!setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
 	REQUIRE(!bind(fd, (struct sockaddr *)&link, sizeof(link)));
 	ns_enter(home);
 	close(home);
 	return fd;
+}
+
+int capture_open(const struct host *host)
+{
+	return tap_open(host->ns, host->netdev, ETH_P_ALL, false);
 }
 
 static struct in6_addr mapped(__be32 addr)

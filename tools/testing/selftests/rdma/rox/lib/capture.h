@@ -28,6 +28,9 @@ struct capture {
 	bool uniform;
 };
 
+/* Opens a packet socket for one EtherType, whose reads wait up to ten seconds. */
+int tap_open(int ns, const char *netdev, int protocol, bool outgoing);
+
 int capture_open(const struct host *host);
 struct capture capture_close(int fd);
 
