@@ -34,6 +34,9 @@ pub const UDP_PORT: u16 = 4791;
 /// The most bytes of transport headers that [`parse()`] reads and [`Headers`] holds.
 pub const MAX_HEADER: usize = 40;
 
+/// The bytes of the BTH.
+pub const BTH_LEN: usize = size_of::<format::Bth>();
+
 /// The bytes of the ICRC.
 pub const ICRC_LEN: usize = 4;
 

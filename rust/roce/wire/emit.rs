@@ -90,6 +90,12 @@ impl Headers {
         self.bytes.get(..self.len).unwrap_or_default()
     }
 
+    /// Returns the headers with zeros after them, which is cheaper to copy than a slice.
+    #[inline]
+    pub const fn as_array(&self) -> &[u8; MAX_HEADER] {
+        &self.bytes
+    }
+
     /// Counts the zero bytes that follow the payload.
     #[inline]
     pub const fn pad(&self) -> usize {

@@ -2,12 +2,21 @@
 
 //! Joining the packets of a received batch into bursts, which are checked and placed at one go.
 
+use zerocopy::{
+    byteorder::network_endian::U32,
+    transmute,
+    transmute_ref, //
+};
+
 use super::{
+    format::Bth,
     Body,
     Packet,
+    BTH_LEN,
     ICRC_LEN, //
 };
 use crate::{
+    number::MASK_24,
     Burst,
     Mtu,
     Response, //
@@ -56,9 +65,9 @@ impl Packet {
     pub fn locate(&self, offset: u32) -> (usize, usize) {
         let mtu = self.layout().0;
         let (before, within) = mtu.divide(offset);
-        let start = self.len_before(before).wrapping_add(self.header_len);
+        let framing = self.framing(before).wrapping_add(self.header_len);
         let room = mtu.bytes().wrapping_sub(within);
-        (start.wrapping_add(within as usize), room as usize)
+        (framing.wrapping_add(offset as usize), room as usize)
     }
 
     /// Tells whether another packet could join. A last packet, AckReq or a solicited event ends a
@@ -127,5 +136,37 @@ impl Packet {
         }
         (self.payload_len, self.pad) = (length as usize, next.pad);
         true
+    }
+
+    /// Appends middle packets without parsing them, like TCP's header prediction.
+    ///
+    /// `last` is the BTH of the packet that was joined last. `is_next` is given the BTH that the
+    /// following packet should have. It must tell whether it has that, and the same length.
+    #[inline]
+    pub fn join_predicted(
+        &mut self,
+        last: [u8; BTH_LEN],
+        mut is_next: impl FnMut(&[u8; BTH_LEN]) -> bool,
+    ) {
+        let (mtu, count) = self.layout();
+        let is_middle = count > 1 && self.is_open() && self.header_len == BTH_LEN;
+        if !is_middle || self.payload_len != mtu.span(count) as usize {
+            return;
+        }
+        let (Body::Request(Burst { length, .. }) | Body::Response(Response { length, .. })) =
+            &mut self.body
+        else {
+            return;
+        };
+        let mut bth: Bth = transmute!(last);
+        while let Some(longer) = length.checked_add(mtu.bytes()) {
+            let word = bth.psn.get();
+            bth.psn = U32::new((word & !MASK_24) | (word.wrapping_add(1) & MASK_24));
+            if !is_next(transmute_ref!(&bth)) {
+                break;
+            }
+            *length = longer;
+        }
+        self.payload_len = *length as usize;
     }
 }

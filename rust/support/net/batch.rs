@@ -31,6 +31,7 @@ use crate::{
     },
     sync::bh::BhDisabled, //
 };
+use core::ops::Range;
 use kernel::{
     cpu::nr_cpu_ids,
     error::to_result,
@@ -104,7 +105,8 @@ fn ipv6_header(address: &FlowAddress, hop_limit: u8) -> [u8; IPV6_HEADER] {
 ///
 /// - `skb` has no clone, and holds a reference to `route`, which is in `net`.
 /// - Its data begins at the UDP header, and `ip_header_len` bytes of IP header come before that.
-/// - After the UDP header it has `len` written bytes, at most `MAX_PAYLOAD`, and then `room`.
+/// - After the UDP header it has written bytes, and then `room`, which ends at offset `part.end`.
+/// - The bytes at the offsets `part` are contiguous, and end at `MAX_PAYLOAD` at the latest.
 /// - Bottom halves are disabled during `'a`.
 pub struct Batch<'a> {
     skb: SkBuff,
@@ -115,7 +117,7 @@ pub struct Batch<'a> {
     charge: &'a Charge,
     ip_header_len: usize,
     room: Extent,
-    len: usize,
+    part: Range<usize>,
     expected: usize,
 }
 
@@ -176,7 +178,7 @@ impl<'a> Batch<'a> {
             charge,
             ip_header_len,
             room: Extent::EMPTY,
-            len: 0,
+            part: 0..0,
             expected: size,
         })
     }
@@ -202,29 +204,71 @@ impl<'a> Batch<'a> {
         !self.route.is_ipsec()
     }
 
-    /// Appends `data`, and calls `copied` on each part of the copy, which nobody else can change.
+    /// Returns how many bytes have been appended.
     #[inline]
-    pub fn append(&mut self, mut data: Span<'_>, mut copied: impl FnMut(Span<'_>)) -> Result {
-        if data.len() > MAX_PAYLOAD - self.len {
+    fn len(&self) -> usize {
+        self.part.end - self.room.len
+    }
+
+    /// Replaces a room that is used up, for at least `len` more bytes if possible.
+    fn grow(&mut self, len: usize) -> Result {
+        let start = self.part.end;
+        if len > MAX_PAYLOAD - start {
             return Err(EMSGSIZE);
         }
+        // SAFETY: The skb has no clone, and `finish` trims what is not written.
+        self.room = unsafe { self.skb.grow(self.expected.saturating_sub(start).max(len)) }?;
+        // INVARIANT: The room follows the written bytes. If it is cut short, it is the last.
+        self.room.len = self.room.len.min(MAX_PAYLOAD - start);
+        self.part = start..start + self.room.len;
+        Ok(())
+    }
+
+    /// Appends `data`.
+    #[inline]
+    pub fn append(&mut self, mut data: Span<'_>) -> Result {
         while !data.is_empty() {
             if self.room.len == 0 {
-                let wanted = self.expected.saturating_sub(self.len).max(data.len());
-                // SAFETY: The skb has no clone, and `finish` trims what is not written.
-                self.room = unsafe { self.skb.grow(wanted) }?;
+                self.grow(data.len())?;
             }
-            let start = self.room.start;
             // SAFETY: The room is part of the skb, and ours alone.
-            let count = unsafe { SpanMut::from_raw(start, self.room.len) }.write(data);
+            let count = unsafe { SpanMut::from_raw(self.room.start, self.room.len) }.write(data);
             // INVARIANT: These bytes move from the room to the written ones.
             self.room = self.room.skip(count);
-            self.len += count;
-            // SAFETY: These `count` bytes were just written, and the skb outlives the call.
-            copied(unsafe { Span::from_raw(start, count) });
             data = data.skip(count);
         }
         Ok(())
+    }
+
+    /// Appends the first `len` of `bytes`. For a few bytes this is cheaper than [`Self::append`].
+    #[inline]
+    pub fn append_array<const N: usize>(&mut self, bytes: &[u8; N], len: usize) -> Result {
+        if N > self.room.len {
+            return self.append(Span::from(&bytes[..]).take(len));
+        }
+        // SAFETY: The room is part of the skb, is ours alone, and has at least `N` bytes.
+        unsafe { self.room.start.cast::<[u8; N]>().write(*bytes) };
+        // INVARIANT: These bytes move from the room to the written ones.
+        self.room = self.room.skip(len.min(N));
+        Ok(())
+    }
+
+    /// Continues an IEEE CRC-32 over the last `len` bytes appended, which nobody else can change.
+    #[inline]
+    pub fn crc32_of_last(&self, len: usize, mut crc: u32) -> Result<u32> {
+        let end = self.len();
+        let mut at = end.checked_sub(len).ok_or(EINVAL)?;
+        while at < self.part.start {
+            let earlier = self.skb.extent(UDP_HEADER + at).ok_or(EINVAL)?;
+            let count = earlier.len.min(self.part.start - at);
+            // SAFETY: These bytes of the skb have been written, and it outlives the call.
+            crc = unsafe { Span::from_raw(earlier.start, count) }.crc32(crc);
+            at += count;
+        }
+        let count = end - at;
+        // SAFETY: `at` is within `part`, so by the type invariant these written bytes lie just
+        // before the room.
+        Ok(unsafe { Span::from_raw(self.room.start.wrapping_sub(count), count) }.crc32(crc))
     }
 
     #[inline]
@@ -296,7 +340,7 @@ impl<'a> Batch<'a> {
     /// An error means that this host dropped some or all of the batch: `ENOBUFS` that a queue was
     /// full, and `EMSGSIZE` that `size` exceeds the path's MTU. Interrupts must be enabled.
     pub fn send(mut self, len: usize, size: usize, segmentation: Segmentation) -> Result {
-        if len > self.len || size == 0 || len.div_ceil(size) > MAX_SEGMENTS {
+        if len > self.len() || size == 0 || len.div_ceil(size) > MAX_SEGMENTS {
             return Err(EINVAL);
         }
         let rcu = rcu::read_lock();
@@ -359,7 +403,7 @@ impl<'a> Batch<'a> {
     ///
     /// The stack never sees it, and its IP header has no length or checksum.
     pub fn loop_back(mut self) -> Result<Datagrams> {
-        self.finish(self.len)?;
+        self.finish(self.len())?;
         let Self {
             mut skb, interface, ..
         } = self;

@@ -62,9 +62,9 @@ pub fn encode_ipv6(flow: &Grh, source_port: u16, headers: &Headers, payload: &[u
 fn seal(ip: &[u8], udp: &[u8; UDP_LEN], id: u16, headers: &Headers, payload: &[u8]) -> Vec<u8> {
     let pad = &[0; 3][..headers.pad()];
     let mut prefix = icrc::Prefix::new(ip, udp).expect("our own IP header");
-    let crc = prefix.begin::<TableCrc>(id, headers.packet_len(), headers.as_bytes());
-    let crc = TableCrc::update(TableCrc::update(crc, payload), pad);
-    let icrc = icrc::finish(crc);
+    let (head, rest) = headers.as_bytes().split_first_chunk().unwrap();
+    let crc = prefix.begin::<TableCrc>(id, headers.packet_len(), *head);
+    let icrc = icrc::finish([rest, payload, pad].into_iter().fold(crc, TableCrc::update));
     [ip, udp, headers.as_bytes(), payload, pad, &icrc].concat()
 }
 
@@ -98,8 +98,9 @@ pub fn decode(datagram: &[u8]) -> Result<(Packet, &[u8]), Dropped> {
     let (padded, found) = bytes[packet.header_len..].split_at(packet.payload_len + packet.pad);
     assert_eq!(found.len(), ICRC_LEN);
 
-    let crc = prefix.begin::<TableCrc>(id, bytes.len(), &head[..packet.header_len]);
-    if icrc::finish(TableCrc::update(crc, padded)) != found {
+    let (head, rest) = bytes.split_first_chunk().unwrap();
+    let crc = prefix.begin::<TableCrc>(id, bytes.len(), *head);
+    if !icrc::is_valid(TableCrc::update(crc, rest)) {
         return Err(Dropped::Icrc);
     }
     Ok((packet, &padded[..packet.payload_len]))

@@ -2,6 +2,11 @@
 
 //! Joining received packets loses nothing that any of them said.
 
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::Relaxed, //
+};
+
 use roce::{
     wire::{
         parse,
@@ -161,6 +166,32 @@ fn a_burst_splits_into_the_packets_that_joined_it() {
             sent.iter().map(parsed).collect::<Vec<_>>()
         );
     });
+}
+
+#[test]
+fn prediction_joins_what_parsing_would() {
+    let predicted = AtomicU32::new(0);
+    for_each_seed(20_000, |rng| {
+        let sent = nearly_consecutive(rng);
+        let (mut bursts, mut packets) = (Vec::<Packet>::new(), sent.iter().peekable());
+        while let Some(last) = packets.next() {
+            if !bursts.last_mut().is_some_and(|it| it.join(&parsed(last))) {
+                bursts.push(parsed(last));
+            }
+            let bth = |it: &Headers| *it.as_bytes().first_chunk().unwrap();
+            bursts
+                .last_mut()
+                .unwrap()
+                .join_predicted(bth(last), |next| {
+                    let found = packets
+                        .next_if(|it| bth(it) == *next && it.packet_len() == last.packet_len());
+                    predicted.fetch_add(found.is_some().into(), Relaxed);
+                    found.is_some()
+                });
+        }
+        assert_eq!(bursts, join_all(&sent));
+    });
+    assert!(predicted.into_inner() > 1000);
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn the_icrc_covers_all_but_the_variant_fields() {
 }
 
 #[test]
-fn one_prefix_serves_a_batch_at_one_update_a_packet() {
+fn one_prefix_serves_a_batch_and_most_packets_need_no_update() {
     thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
     struct Counting;
     impl Crc32 for Counting {
@@ -177,19 +177,38 @@ fn one_prefix_serves_a_batch_at_one_update_a_packet() {
 
     let (ip, udp) = FLOW.emit(ID - 3, 9000);
     let mut prefix = icrc::Prefix::new(&ip, &udp).unwrap();
-    // The last of these is more than any header, and so takes a second call.
-    for (name, header_len, calls) in [
-        ("request-11", 32, 1),
-        ("request-1", 12, 1),
-        ("request-6", 36, 1),
-        ("long", 44, 2),
-    ] {
+    for name in ["request-11", "request-1", "request-1", "request-6", "long"] {
         let bytes = vector(name).split_off(NETWORK);
         let (covered, wanted) = bytes.split_at(bytes.len() - 4);
-        let crc = prefix.begin::<Counting>(ID, bytes.len(), &covered[..header_len]);
-        let crc = TableCrc::update(crc, &covered[header_len..]);
-        assert_eq!((&icrc::finish(crc)[..], CALLS.take()), (wanted, calls));
+        let (head, rest) = covered.split_first_chunk().unwrap();
+        let crc = TableCrc::update(prefix.begin::<Counting>(ID, bytes.len(), *head), rest);
+        assert_eq!(icrc::finish(crc), wanted);
     }
+
+    CALLS.take();
+    for id in 0..64 {
+        prefix.begin::<Counting>(id, 1040, [1; 8]);
+    }
+    // The first packet, the first of each of four steps, and the ids 16, 32 and 48.
+    assert_eq!(CALLS.take(), 1 + 4 + 3);
+}
+
+#[test]
+fn a_prefix_gives_what_a_new_one_would() {
+    sim::for_each_seed(2_000, |rng| {
+        let (first, ip_len) = [(0x45, 20), (0x47, 28), (0x60, 40)][rng.range(0..=2) as usize];
+        let new = || icrc::Prefix::new(&vec![first; ip_len], &[3; 8]).unwrap();
+        let (mut prefix, mut id) = (new(), (rng.range(0..=200) as u16).wrapping_sub(100));
+        for _ in 0..100 {
+            let mut seldom = || u8::from(rng.range(0..=9) == 0);
+            id = id.wrapping_add((1 + seldom() - seldom()).into());
+            let (len, head) = (1040 + 4 * usize::from(seldom()), [seldom(); 8]);
+            assert_eq!(
+                prefix.begin::<TableCrc>(id, len, head),
+                new().begin::<TableCrc>(id, len, head)
+            );
+        }
+    });
 }
 
 #[test]

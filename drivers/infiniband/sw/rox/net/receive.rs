@@ -2,8 +2,8 @@
 
 //! Parsing and checking the packets that arrive over UDP.
 //!
-//! GRO merges packets by address and port, not by QP. So each packet of a batch is parsed and
-//! checked by itself, and consecutive packets of one message are then joined into a burst.
+//! GRO merges packets by address and port, not by QP. So each packet of a batch is checked by
+//! itself, and consecutive packets of one message are then joined into a burst.
 
 use super::{
     route::AddressPair,
@@ -24,7 +24,7 @@ use roce::{
         Body,
         Packet,
         ParseError,
-        ICRC_LEN,
+        BTH_LEN,
         MAX_HEADER, //
     },
     Qpn, //
@@ -53,6 +53,10 @@ fn for_each_span(
 #[inline]
 fn read<const N: usize>(datagrams: &Datagrams, bytes: &Range<usize>) -> Option<[u8; N]> {
     let mut copy = [0; N];
+    let first = datagrams.span(bytes.start, bytes.len());
+    if first.is_some_and(|it| it.len() >= N && it.read(&mut copy) == N) {
+        return Some(copy);
+    }
     let mut room = support::mm::span::SpanMut::from(&mut copy[..]);
     let end = bytes.end.min(bytes.start.wrapping_add(N));
     for_each_span(datagrams, bytes.start..end, |span| {
@@ -65,32 +69,32 @@ fn read<const N: usize>(datagrams: &Datagrams, bytes: &Range<usize>) -> Option<[
 struct IcrcCheck {
     /// The CRC of the IP and UDP headers, unless those are malformed.
     prefix: Option<icrc::Prefix>,
-    /// The position in the batch of the packet that is being checked.
-    index: u16,
+    /// The IPv4 id of the first packet.
+    id: Option<u16>,
 }
 
 impl IcrcCheck {
-    /// Checks the packet at `bytes`, whose transport headers have been copied to `headers`.
+    /// Checks packet number `index` of the batch, which lies at `bytes` and begins with `bth`.
     #[inline]
     fn check(
         &mut self,
         datagrams: &Datagrams,
-        bytes: &Range<usize>,
-        headers: &[u8],
+        (index, bytes): (u16, &Range<usize>),
+        bth: &[u8; BTH_LEN],
     ) -> Result<(), Counter> {
         let prefix = self.prefix.as_mut().ok_or(Counter::RxDropMalformed)?;
-        let covered = bytes.start.wrapping_add(headers.len())..bytes.end.wrapping_sub(ICRC_LEN);
-        let found = read(datagrams, &(covered.end..bytes.end)).ok_or(Counter::RxDropMalformed)?;
+        let head = *bth.first_chunk().ok_or(Counter::RxDropMalformed)?;
+        let rest = bytes.start.wrapping_add(icrc::HEAD_LEN)..bytes.end;
 
         let mut matches = |id| {
-            let mut crc = prefix.begin::<KernelCrc>(id, bytes.len(), headers);
-            for_each_span(datagrams, covered.clone(), |span| crc = span.crc32(crc))
-                .is_some_and(|()| icrc::finish(crc) == found)
+            let mut crc = prefix.begin::<KernelCrc>(id, bytes.len(), head);
+            for_each_span(datagrams, rest.clone(), |span| crc = span.crc32(crc))
+                .is_some_and(|()| icrc::is_valid(crc))
         };
         // The ICRC covers each packet's own IPv4 id, which a batch does not keep. GSO counts the
         // ids up, and GRO also merges packets whose id stays the same.
-        let is_good = match datagrams.id() {
-            Some(id) => matches(id.wrapping_add(self.index)) || (self.index != 0 && matches(id)),
+        let is_good = match self.id {
+            Some(id) => matches(id.wrapping_add(index)) || (index != 0 && matches(id)),
             None => matches(0),
         };
         is_good.then_some(()).ok_or(Counter::RxIcrcEncapsulated)
@@ -128,6 +132,10 @@ pub(crate) struct RxBatch<'a> {
     pub(crate) addresses: AddressPair,
     /// The bytes from the current packet to the end.
     rest: Range<usize>,
+    /// How many packets precede the current one.
+    index: u16,
+    /// The BTH of the packet that was parsed last.
+    bth: [u8; BTH_LEN],
     /// The current packet, or the counter for its drop. At the end there is none.
     current: Option<Result<Packet, Counter>>,
     /// There is none if the packets have been checked before, and are all for one half of one QP.
@@ -142,7 +150,7 @@ impl<'a> RxBatch<'a> {
     pub(crate) fn new(datagrams: &'a Datagrams) -> Self {
         let icrc = IcrcCheck {
             prefix: icrc::Prefix::new(datagrams.ip_header(), datagrams.udp_header()),
-            index: 0,
+            id: datagrams.id(),
         };
         Self::open(datagrams, datagrams.bytes(), Some(icrc), true)
     }
@@ -163,6 +171,8 @@ impl<'a> RxBatch<'a> {
             datagrams,
             addresses: AddressPair::of(datagrams),
             rest,
+            index: 0,
+            bth: [0; BTH_LEN],
             current: None,
             icrc,
             joins,
@@ -188,9 +198,9 @@ impl<'a> RxBatch<'a> {
             ParseError::Malformed => Counter::RxDropMalformed,
             ParseError::Opcode => Counter::RxDropOpcode,
         });
-        if let (Ok(packet), Some(icrc)) = (self.current.insert(parsed), &mut self.icrc) {
-            let headers = head.get(..packet.header_len).unwrap_or(&head);
-            if let Err(reason) = icrc.check(datagrams, &bytes, headers) {
+        self.bth = head.first_chunk().copied().unwrap_or_default();
+        if let (Ok(_), Some(icrc)) = (self.current.insert(parsed), &mut self.icrc) {
+            if let Err(reason) = icrc.check(datagrams, (self.index, &bytes), &self.bth) {
                 self.current = Some(Err(reason));
             }
         }
@@ -203,10 +213,27 @@ impl<'a> RxBatch<'a> {
         if self.rest.is_empty() {
             return self.current = None;
         }
-        if let Some(icrc) = &mut self.icrc {
-            icrc.index = icrc.index.wrapping_add(1);
-        }
+        self.index = self.index.wrapping_add(1);
         self.parse();
+    }
+
+    /// Passes over the next packet if it is valid, as long as the current one, and has this `bth`.
+    #[inline]
+    fn skip_predicted(&mut self, bth: &[u8; BTH_LEN]) -> bool {
+        let (datagrams, size) = (self.datagrams, self.datagrams.segment_size());
+        let (index, start) = (
+            self.index.wrapping_add(1),
+            self.rest.start.wrapping_add(size),
+        );
+        let bytes = start..start.wrapping_add(size);
+        let is_next = bytes.end <= self.rest.end
+            && read(datagrams, &bytes) == Some(*bth)
+            && (self.icrc.as_mut())
+                .is_none_or(|it| it.check(datagrams, (index, &bytes), bth).is_ok());
+        if is_next {
+            (self.index, self.rest.start) = (index, start);
+        }
+        is_next
     }
 
     /// Returns the current packet, if it is valid.
@@ -269,6 +296,7 @@ impl<'a> RxBatch<'a> {
             let start = self.rest.start;
             self.advance();
             while self.joins && burst.is_open() && self.packet().is_some_and(|it| burst.join(it)) {
+                burst.join_predicted(self.bth, |bth| self.skip_predicted(bth));
                 self.advance();
             }
             let mut payload = RxPayload {

@@ -25,13 +25,13 @@ use roce::{
     wire::{
         self,
         icrc,
-        Headers, //
+        Headers,
+        ICRC_LEN, //
     },
     Ecn,
     Qpn, //
 };
 use support::{
-    mm::span::Span,
     net as udp,
     net::{
         Datagrams,
@@ -109,20 +109,23 @@ impl TxBatch<'_> {
         payload: &mut impl Payload,
     ) -> Result<(), TxError> {
         let (headers, mut bytes) = (packet.headers, packet.bytes.clone());
-        let head = headers.as_bytes();
-        let mut crc = (self.prefix).begin::<KernelCrc>(id, headers.packet_len(), head);
-        self.skb.append(head.into(), |_| {})?;
-
+        (self.skb).append_array(headers.as_array(), headers.as_bytes().len())?;
         while !bytes.is_empty() {
             let span = payload.span(bytes.start, bytes.len());
             let span = span.ok_or(TxError::Unreadable)?;
             bytes.start = bytes.start.wrapping_add(span.len());
-            self.skb.append(span, |copy| crc = copy.crc32(crc))?;
+            self.skb.append(span)?;
         }
-        let pad = Span::from(&[0; 3][..]).take(headers.pad());
-        self.skb.append(pad, |copy| crc = copy.crc32(crc))?;
+        if headers.pad() != 0 {
+            self.skb.append_array(&[0; 3], headers.pad())?;
+        }
+
+        let (len, head) = (headers.packet_len(), headers.as_array().first_chunk());
+        let crc = (self.prefix).begin::<KernelCrc>(id, len, *head.ok_or(EINVAL)?);
+        let rest = len.wrapping_sub(icrc::HEAD_LEN + ICRC_LEN);
+        let crc = self.skb.crc32_of_last(rest, crc)?;
         let icrc = icrc::finish(crc ^ packet.icrc_error);
-        Ok(self.skb.append(icrc.as_slice().into(), |_| {})?)
+        Ok(self.skb.append_array(&icrc, ICRC_LEN)?)
     }
 }
 
@@ -220,12 +223,15 @@ impl<'a> Transmitter<'a> {
             let mut sizes = batch.sizes;
             (batch.destination == *packet.destination && sizes.push(len)).then_some(sizes)
         };
-        if self.batch.as_ref().and_then(grown).is_none() {
-            self.flush();
-            self.batch = Some(self.begin(packet.destination, len, packet.expected)?);
-        }
+        let sizes = match self.batch.as_ref().and_then(grown) {
+            Some(sizes) => sizes,
+            None => {
+                self.flush();
+                let batch = self.begin(packet.destination, len, packet.expected)?;
+                grown(self.batch.insert(batch)).ok_or(EMSGSIZE)?
+            }
+        };
         let batch = self.batch.as_mut().ok_or(ENOMEM)?;
-        let sizes = grown(batch).ok_or(EMSGSIZE)?;
 
         let id = self.endpoint.next_id.get();
         batch.write(id, packet, payload)?;

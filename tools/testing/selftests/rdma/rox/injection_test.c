@@ -67,6 +67,21 @@ TEST_F(pair, standard_counters_include_injected_faults)
 	EXPECT_EQ(errors + 1, standard_counter(B, "port_rcv_errors"));
 }
 
+/* Most of these packets are in the middle of a batch, where the receiver does not parse them. */
+TEST_F(pair, corrupt_packet_is_found_anywhere_in_a_message)
+{
+	for (int nth = 1; nth <= 12; nth++) {
+		struct pair *pair = CONNECT(.type = IBV_QPT_UC);
+
+		ASSERT_EQ(0, only(A, format("corrupt qp=%u nth=%d", QPN(&pair->a), nth)));
+		ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 12 * MTU));
+		ASSERT_TRUE(succeeds(&pair->a, 1));
+		EXPECT_TRUE(counts(self->port_b, ROX_COUNTER_RX_ICRC_ENCAPSULATED, nth));
+		EXPECT_TRUE(qp_counts(&pair->b, ROX_COUNTER_RX_PKTS, 11));
+		pair_destroy(pair);
+	}
+}
+
 static const char *const directions[] = { "tx", "rx" };
 
 /* Sets a rule for the requests of a pair, at the end that the direction implies. */
