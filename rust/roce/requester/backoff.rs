@@ -6,7 +6,7 @@
 //! link, retries at a fixed rate overload it, and some QPs lose them all.
 //!
 //! So the path's retransmission time-out doubles with each retry, as TCP's does, and the QP waits
-//! that long if it exceeds `timeout`. On a short path it never does.
+//! that long if it exceeds `timeout`. On a short path, with a usual `timeout`, it does not.
 //!
 //! A QP whose answers have stopped cannot tell congestion from a dead peer. Its neighbours can,
 //! since some are answered after a long silence. So a device also remembers the longest recent
@@ -77,7 +77,8 @@ impl Requester {
     pub(super) fn retry_timeout(&self, queue: &impl SendQueue, now: u64, timeout: u64) -> u64 {
         let retries = self.retries_used();
         let rto = match self.flow.round_trip.rto_ns() {
-            0 if self.has_window() => INITIAL_RTO_NS,
+            _ if !self.has_window() => 0,
+            0 => INITIAL_RTO_NS,
             rto => rto,
         };
         let for_path = (rto << retries).min(timeout.wrapping_mul(MAX_STRETCH));

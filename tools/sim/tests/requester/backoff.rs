@@ -32,14 +32,14 @@ fn answered_after(timeouts: u64) -> Qp {
 
 /// Returns after how many times its `timeout` a QP gives up on a dead peer.
 fn patience(mut qp: Qp, timeout: u64) -> u64 {
-    let start = qp.queue.now;
+    let (start, timeouts) = (qp.queue.now, qp.count(Event::AckTimeout));
     qp.post(1);
     qp.send();
     while !qp.requester.is_failed() {
         qp.expire();
     }
     assert_eq!(qp.statuses().last(), Some(&RetryExceeded));
-    assert_eq!(qp.count(Event::AckTimeout), 7);
+    assert_eq!(qp.count(Event::AckTimeout), timeouts + 7);
     (qp.queue.now - start) / timeout
 }
 
@@ -64,6 +64,17 @@ fn patience_alone(timeout: u8, round_trip: Option<u64>) -> u64 {
 fn time_outs_on_a_short_path_are_exact() {
     assert_eq!(patience_alone(14, Some(100_000)), 8);
     assert_eq!(patience_alone(19, None), 8);
+}
+
+#[test]
+fn time_outs_on_the_direct_path_stay_exact_after_a_late_answer() {
+    let mut qp = Qp::posted(PATIENT, &[1]);
+    qp.requester.set_path(Path::Direct);
+    qp.send();
+    qp.expire();
+    qp.answer(ACK, 0);
+    assert_eq!(qp.count(Event::AckTimeout), 1);
+    assert_eq!(patience(qp, TIMEOUT), 8);
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn recipient(packet: &Packet) -> (Qpn, Role) {
     (packet.qpn, role)
 }
 
-/// A cursor over the packets of one skb, which parses and checks each as it reaches it.
+/// A cursor over the packets of one skb, which checks each as it reaches it.
 pub(crate) struct RxBatch<'a> {
     pub(crate) datagrams: &'a Datagrams,
     pub(crate) addresses: AddressPair,
@@ -217,7 +217,9 @@ impl<'a> RxBatch<'a> {
         self.parse();
     }
 
-    /// Passes over the next packet if it is valid, as long as the current one, and has this `bth`.
+    /// Moves to the next packet if it is valid, as long as the current one, and has this `bth`.
+    ///
+    /// It is not parsed, so [`Self::advance`] must follow.
     #[inline]
     fn skip_predicted(&mut self, bth: &[u8; BTH_LEN]) -> bool {
         let (datagrams, size) = (self.datagrams, self.datagrams.segment_size());
