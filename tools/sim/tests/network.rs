@@ -206,25 +206,20 @@ fn hundreds_of_flows_fill_the_link() {
 
 #[test]
 fn no_qp_dies_when_retries_alone_would_overload_the_link() {
-    for (mbit_per_s, flows, queue) in [(10, 256, 16), (10, 256, 1000), (100, 1024, 16)] {
+    for (mbit_per_s, flows, devices, queue) in [
+        (10, 256, 8, 16),
+        (10, 256, 8, 1000),
+        (100, 1024, 8, 16),
+        (10, 256, 256, 16),
+        (10, 256, 256, 64),
+        (10, 256, 256, 256),
+        (20, 256, 256, 1000),
+    ] {
         for traffic in work([Rox, Rox]).into_iter().step_by(2) {
             let case = Case {
                 mbit_per_s,
+                devices,
                 ..Case::new(queue, MS, &vec![traffic; flows])
-            };
-            assert_eq!(case.play().deaths(), 0, "{}", describe(&case));
-        }
-    }
-}
-
-#[test]
-fn no_qp_dies_when_each_is_alone_on_its_device() {
-    for (mbit_per_s, queue) in [(10, 16), (10, 64), (10, 256), (20, 1000)] {
-        for traffic in work([Rox, Rox]).into_iter().step_by(2) {
-            let case = Case {
-                mbit_per_s,
-                devices: 256,
-                ..Case::new(queue, MS, &[traffic; 256])
             };
             assert_eq!(case.play().deaths(), 0, "{}", describe(&case));
         }

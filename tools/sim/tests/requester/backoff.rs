@@ -6,20 +6,13 @@ use super::*;
 
 const PATIENT: Config = Config {
     retry_count: 7,
+    timeout: AckTimeout::new(14).unwrap(),
     ..CONFIG
 };
 
-/// Returns a QP whose path has this round trip.
-fn on_path(round_trip: u64) -> Qp {
-    let mut qp = Qp::waiting(PATIENT, &[1]);
-    qp.queue.now += round_trip;
-    qp.answer(ACK, 0);
-    qp
-}
-
 /// Returns a QP on a short path, whose peer has answered after this many time-outs.
 fn answered_after(timeouts: u64) -> Qp {
-    let mut qp = on_path(1000);
+    let mut qp = Qp::timed(PATIENT, ROUND_TRIP);
     qp.post(1);
     qp.send();
     while qp.count(Event::AckTimeout) < timeouts {
@@ -31,33 +24,36 @@ fn answered_after(timeouts: u64) -> Qp {
 }
 
 /// Returns after how many times its `timeout` a QP gives up on a dead peer.
-fn patience(mut qp: Qp, timeout: u64) -> u64 {
+fn patience(mut qp: Qp, timeout: AckTimeout) -> u64 {
     let (start, timeouts) = (qp.queue.now, qp.count(Event::AckTimeout));
+    let statuses = [qp.statuses(), &[RetryExceeded]].concat();
     qp.post(1);
     qp.send();
     while !qp.requester.is_failed() {
         qp.expire();
     }
-    assert_eq!(qp.statuses().last(), Some(&RetryExceeded));
+    assert_eq!(qp.statuses(), statuses);
     assert_eq!(qp.count(Event::AckTimeout), timeouts + 7);
-    (qp.queue.now - start) / timeout
+    (qp.queue.now - start) / timeout.nanoseconds().unwrap()
 }
 
 /// Returns that for a new QP of the same device as `other`, whose own path calls for no patience.
 fn patience_beside(other: &Qp, pause: u64) -> u64 {
-    let mut qp = Qp::posted(PATIENT, &[]);
-    qp.requester.set_path(Path::Direct);
+    let mut qp = Qp::timed(PATIENT, ROUND_TRIP);
     qp.queue.congested_until = other.queue.congested_until.clone();
     qp.queue.now = other.queue.now + pause;
-    patience(qp, TIMEOUT)
+    patience(qp, PATIENT.timeout)
 }
 
 /// Returns that for a QP with this `timeout`, whose path has this round trip if one was timed.
 fn patience_alone(timeout: u8, round_trip: Option<u64>) -> u64 {
     let timeout = AckTimeout::new(timeout).unwrap();
-    let mut qp = round_trip.map_or_else(|| Qp::posted(PATIENT, &[]), on_path);
+    let mut qp = match round_trip {
+        Some(round_trip) => Qp::timed(PATIENT, round_trip),
+        None => Qp::posted(PATIENT, &[]),
+    };
     qp.requester.reconfigure(Config { timeout, ..PATIENT });
-    patience(qp, timeout.nanoseconds().unwrap())
+    patience(qp, timeout)
 }
 
 #[test]
@@ -74,7 +70,7 @@ fn time_outs_on_the_direct_path_stay_exact_after_a_late_answer() {
     qp.expire();
     qp.answer(ACK, 0);
     assert_eq!(qp.count(Event::AckTimeout), 1);
-    assert_eq!(patience(qp, TIMEOUT), 8);
+    assert_eq!(patience(qp, PATIENT.timeout), 8);
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn the_direct_path_has_no_window_and_reads_no_clock() {
 
 #[test]
 fn cnps_cut_once_a_window_and_to_less_than_a_packet() {
-    let mut qp = Qp::timed(CONFIG);
+    let mut qp = Qp::timed(CONFIG, ROUND_TRIP);
     qp.requester.handle_cnp();
     assert_eq!(window(&qp), 256, "the CNP was for the responder");
     qp.post(100_000);

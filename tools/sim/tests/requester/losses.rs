@@ -18,7 +18,7 @@ fn after_a_loss() -> Qp {
 
 #[test]
 fn a_link_that_has_lost_nothing_gets_no_probes() {
-    let mut qp = Qp::timed(CONFIG);
+    let mut qp = Qp::timed(CONFIG, ROUND_TRIP);
     qp.post(1);
     qp.send();
     assert_eq!(qp.timer_after(0), Wake::At(ROUND_TRIP + TIMEOUT));
@@ -51,7 +51,7 @@ fn probes_back_off_and_do_not_move_the_time_out() {
 
 #[test]
 fn a_round_trip_beyond_the_time_out_is_waited_for() {
-    let mut qp = Qp::timed(CONFIG);
+    let mut qp = Qp::timed(CONFIG, ROUND_TRIP);
     let mut round_trip = ROUND_TRIP;
     for packet in 1..60 {
         round_trip += round_trip / 8;

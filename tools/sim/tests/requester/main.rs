@@ -162,9 +162,9 @@ impl Qp {
     }
 
     /// A QP that has timed a round trip with packet 0.
-    fn timed(config: Config) -> Self {
+    fn timed(config: Config, round_trip: u64) -> Self {
         let mut qp = Self::waiting(config, &[1]);
-        qp.queue.now += ROUND_TRIP;
+        qp.queue.now += round_trip;
         qp.answer(ACK, 0);
         qp
     }

@@ -6,7 +6,7 @@ use super::*;
 
 /// A QP that has packets 1 to 60 in flight.
 fn streaming(config: Config) -> Qp {
-    let mut qp = Qp::timed(config);
+    let mut qp = Qp::timed(config, ROUND_TRIP);
     qp.post(60);
     assert_eq!(packets(&qp.send_paced()), 60);
     qp
@@ -204,7 +204,7 @@ fn a_long_part_that_is_asked_for_again_leaves_no_debt() {
         max_rd_atomic: 1,
         ..CONFIG
     };
-    let mut qp = Qp::timed(config);
+    let mut qp = Qp::timed(config, ROUND_TRIP);
     qp.queue
         .posted
         .extend([Ok(read_of(256 * 256)), Ok(send_of(1))]);
