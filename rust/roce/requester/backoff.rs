@@ -11,7 +11,7 @@
 //! A QP whose answers have stopped cannot tell congestion from a dead peer. Its neighbours can,
 //! since some are answered after a long silence. So a device also remembers the longest recent
 //! silence that ended in an answer, and its QPs let their time-outs double until they are twice as
-//! long as that.
+//! long as that. Without this, they fail behind a queue that takes longer to drain than they wait.
 //!
 //! That memory is one time, [`SendQueue::congested_until`]. What remains of it gives the silence,
 //! which therefore fades by itself.
