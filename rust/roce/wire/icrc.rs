@@ -118,22 +118,25 @@ impl Prefix {
     /// [`Crc32::update`], which may have to save the FPU's state.
     #[inline]
     pub fn begin<C: Crc32>(&mut self, id: u16, len: usize, head: [u8; HEAD_LEN]) -> u32 {
-        let (mut before, mut carries) = (0, usize::MAX);
+        let mut unseen_step = None;
         if let Some(last) = (self.last.as_mut()).filter(|it| it.len == len && it.head == head) {
             if self.is_ipv6 {
                 return last.crc;
             }
             if last.id.wrapping_add(1) == id {
-                (before, carries) = (last.crc, last.id.trailing_ones() as usize);
-            }
-            if let Some(Some(step)) = self.steps.get(carries) {
-                (last.id, last.crc) = (id, before ^ step.get());
-                return last.crc;
+                let carries = last.id.trailing_ones() as usize;
+                if let Some(Some(step)) = self.steps.get(carries) {
+                    (last.id, last.crc) = (id, last.crc ^ step.get());
+                    return last.crc;
+                }
+                unseen_step = Some((last.crc, carries));
             }
         }
         let crc = C::update(SEED, self.fill(id, len, head).unwrap_or_default());
-        if let Some(step) = self.steps.get_mut(carries) {
-            *step = NonZeroU32::new(before ^ crc);
+        if let Some((before, carries)) = unseen_step {
+            if let Some(step) = self.steps.get_mut(carries) {
+                *step = NonZeroU32::new(before ^ crc);
+            }
         }
         self.last = Some(Begun { id, len, head, crc });
         crc
