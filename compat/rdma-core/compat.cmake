@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: (GPL-2.0 OR Linux-OpenIB)
 target_sources(rox PRIVATE compat.c)
 target_compile_options(rox PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/compat.h)
+# That header comes before a file can ask for this itself.
+target_compile_options(rox PRIVATE -D_GNU_SOURCE=)
 
 # Without our patches, kernel-headers/CMakeLists.txt does not know our header.
 if (NOT EXISTS ${BUILD_INCLUDE}/rdma/rox-abi.h)

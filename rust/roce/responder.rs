@@ -101,6 +101,16 @@ pub trait Sink: ReceiveQueue {
     /// any time.
     fn keep(&mut self, position: u64, packet: &Burst, offset: u32) -> bool;
 
+    /// Tells whether the peer may begin another READ. Otherwise the request is invalid.
+    ///
+    /// By default, one beyond `max_dest_rd_atomic` just waits.
+    fn may_begin_read(&self) -> bool {
+        true
+    }
+
+    /// Learns that a READ has begun, which [`ReceiveQueue::served`] will end.
+    fn begin_read(&mut self) {}
+
     /// Executes an atomic on an aligned word, if the rkey allows it, and returns the original
     /// value.
     fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError>;
@@ -379,6 +389,11 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     #[inline]
     pub fn can_delay_answer(&self) -> bool {
         !self.resources.owes() && !self.pending_ack.is_nak()
+    }
+
+    /// Tells whether a NAK has yet to be sent.
+    pub fn owes_nak(&self) -> bool {
+        self.pending_ack.is_nak()
     }
 
     /// Returns the next response, of at most `limit` packets, which must not be zero.

@@ -96,7 +96,19 @@ pub trait Value: Send + Sync + 'static {
     fn set(&self, _text: &[u8]) -> Result {
         Err(EPERM)
     }
+
+    /// Handles a write, for a value that needs to know through which open file it came.
+    fn write(&self, _from: OpenFile, text: &[u8]) -> Result {
+        self.set(text)
+    }
+
+    /// Learns that a text file has been closed for the last time, unless it was removed before.
+    fn close(&self, _file: OpenFile) {}
 }
+
+/// Identifies an open file among those that are open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct OpenFile(usize);
 
 /// A file with one [`Value`]. Dropping it may sleep.
 ///
@@ -176,7 +188,7 @@ impl<V: Value> Operations<V> {
         read: Some(kernel::bindings::seq_read),
         write: Some(Self::write),
         llseek: Some(kernel::bindings::seq_lseek),
-        release: Some(kernel::bindings::single_release),
+        release: Some(Self::release),
         ..pin_init::zeroed()
     };
 
@@ -224,7 +236,8 @@ impl<V: Value> Operations<V> {
             let mut text = KVec::new();
             UserSlice::new(UserPtr::from_ptr(buffer.cast_mut().cast()), count)
                 .read_all(&mut text, GFP_KERNEL)?;
-            value.set(&text).map(|()| count as isize)
+            value.write(OpenFile(file.addr()), &text)?;
+            Ok(count as isize)
         })
     }
 
@@ -238,6 +251,23 @@ impl<V: Value> Operations<V> {
         }
         // SAFETY: The file is being opened, and the inode's private data is what `show` expects.
         unsafe { kernel::bindings::single_open(file, Some(Self::show), (*inode).i_private) }
+    }
+
+    /// # Safety
+    ///
+    /// Must be called by debugfs, as installed.
+    unsafe extern "C" fn release(inode: *mut inode, file: *mut file) -> c_int {
+        // SAFETY: The file keeps its dentry until this returns. `debugfs_file_get` succeeds only
+        // if the file has not been removed, and then holds off the removal until the put.
+        unsafe {
+            let dentry = bindings::file_dentry(file.cast());
+            if bindings::debugfs_file_get(dentry) == 0 {
+                Self::value(file).close(OpenFile(file.addr()));
+                bindings::debugfs_file_put(dentry);
+            }
+        }
+        // SAFETY: The file comes from `single_open`, and is not used again.
+        unsafe { kernel::bindings::single_release(inode, file) }
     }
 
     /// # Safety

@@ -88,6 +88,12 @@ impl Process {
         }
     }
 
+    /// Returns whether the process has a number in the current task's PID namespace.
+    pub fn is_visible(&self) -> bool {
+        // SAFETY: `pid` is valid by the type invariant.
+        unsafe { bindings::pid_vnr(self.pid) != 0 }
+    }
+
     /// Returns whether both are one thread group, even if that has executed another program since.
     pub fn is_same_group(&self, other: &Self) -> bool {
         self.pid == other.pid

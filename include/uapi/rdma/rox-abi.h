@@ -61,6 +61,24 @@ enum rox_query_device_mask {
 	ROX_QUERY_DEVICE_UNREPORTED = 1 << 1,
 	/* The kernel takes struct rox_modify_qp, and does all of enum rox_ece_options. */
 	ROX_QUERY_DEVICE_ECE = 1 << 2,
+	ROX_QUERY_DEVICE_PORTS = 1 << 3,
+};
+
+#define ROX_MAX_PORTS 8
+
+enum rox_port_flags {
+	/* The port allocated its counter set, and does not just share another's. */
+	ROX_PORT_OWNS_COUNTER_SET = 1 << 0,
+};
+
+/**
+ * struct rox_port_desc - What the core's attributes of a port lack
+ * @counter_set: The set in which the port counts. Set 0 is the shared default.
+ * @flags: enum rox_port_flags
+ */
+struct rox_port_desc {
+	__u16 counter_set;
+	__u16 flags;
 };
 
 /**
@@ -68,10 +86,12 @@ enum rox_query_device_mask {
  * @comp_mask: enum rox_query_device_mask
  * @raw_offset_ns: As when opening the device, for the namespace that the caller
  *                 is in now
+ * @ports: From port 1 on, and zero beyond the last
  */
 struct rox_query_device_resp {
 	__aligned_u64 comp_mask;
 	__aligned_u64 raw_offset_ns;
+	struct rox_port_desc ports[ROX_MAX_PORTS];
 };
 
 /* The core clock */
@@ -158,6 +178,25 @@ struct rox_ring_desc {
 };
 
 /* Queue pairs */
+
+enum rox_create_qp_flags {
+	/* Place and answer in the least forgiving order that the verbs allow. */
+	ROX_CREATE_QP_STRICT = 1 << 0,
+};
+
+/**
+ * struct rox_create_qp - Optional input to creating a QP
+ * @fault_tag: Fault rules with this tag cover the QP. Zero is none.
+ * @seed: With ROX_CREATE_QP_STRICT, this decides which messages are held up.
+ * @flags: enum rox_create_qp_flags
+ * @reserved: Zero
+ */
+struct rox_create_qp {
+	__aligned_u64 fault_tag;
+	__aligned_u64 seed;
+	__u32 flags;
+	__u32 reserved;
+};
 
 /**
  * struct rox_create_qp_resp - Response to creating a QP
@@ -421,7 +460,12 @@ enum rox_packet_type {
  * @port_num: The local port
  * @flags: enum rox_cqe_flags
  * @packet_type: For a receive that succeeded, enum rox_packet_type
+ * @scatter_length: How many bytes of a strict QP's message are in @scatter_data
+ *                  and not yet in the buffer. Whoever polls must copy them.
  * @reserved: Zero
+ * @scatter_addr: Where those bytes go
+ * @scatter_lkey: The region that has that address
+ * @scatter_data: The bytes
  */
 struct rox_cqe {
 	__aligned_u64 wr_id;
@@ -435,7 +479,11 @@ struct rox_cqe {
 	__u8 port_num;
 	__u8 flags;
 	__u8 packet_type;
-	__u8 reserved[27];
+	__u8 scatter_length;
+	__u8 reserved[2];
+	__aligned_u64 scatter_addr;
+	__u32 scatter_lkey;
+	__u8 scatter_data[12];
 };
 
 /* Completion counters */
@@ -509,6 +557,11 @@ enum rox_counter_scope {
 	 * port's number less one is above it.
 	 */
 	ROX_SCOPE_QP = 1,
+	/*
+	 * The same, but the counters object keeps the first QP that it reads in
+	 * this scope. It can read that one, and no other, even once it is gone.
+	 */
+	ROX_SCOPE_KEPT_QP = 2,
 };
 
 enum rox_counter_unit {
@@ -607,6 +660,11 @@ enum rox_gauge {
  * one. The last has all the rest.
  */
 enum rox_latency_counter {
+	/* The requests of these four kinds. Atomics include the atomic WRITE. */
+	ROX_LATENCY_SENDS = 0xfa,
+	ROX_LATENCY_WRITES = 0xfb,
+	ROX_LATENCY_READS = 0xfc,
+	ROX_LATENCY_ATOMICS = 0xfd,
 	ROX_LATENCY_REQUESTS = 0xfe,
 	ROX_LATENCY_SUM_NS = 0xff,
 	ROX_LATENCY_FIRST_BUCKET = 0x100,

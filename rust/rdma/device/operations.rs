@@ -302,6 +302,10 @@ unsafe extern "C" fn query<T: Driver>(
             timestamp_mask: ours.timestamp_mask,
             ..Default::default()
         };
+        if <T::Cq as cq::CompletionQueue<T>>::HAS_MODERATE {
+            attributes.cq_caps.max_cq_moderation_count = u16::MAX;
+            attributes.cq_caps.max_cq_moderation_period = u16::MAX;
+        }
         mr::describe::<T>(&mut attributes);
         // SAFETY: The core passes an output that is valid for writes.
         unsafe { attr.write(attributes) };

@@ -2,6 +2,7 @@
 
 //! RoCEv2 ports. Their state, MTU, speed and GIDs are those of their netdevs.
 
+mod speed;
 mod totals;
 
 pub use totals::{
@@ -270,6 +271,7 @@ pub trait Ports {
 
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.query_port = Some(query::<T>);
+    ops.query_port_speed = Some(speed::query::<T>);
     ops.get_port_immutable = Some(immutable::<T>);
     ops.get_link_layer = Some(link_layer);
     ops.query_pkey = Some(query_pkey);
@@ -330,7 +332,7 @@ unsafe extern "C" fn query<T: Driver>(
     // The core logs a line at each query of a netdev that has no speed.
     attr.active_speed = bindings::IB_SPEED_SDR as u16;
     attr.active_width = bindings::IB_WIDTH_1X as u8;
-    if !netdev.has_speed() {
+    if netdev.speed().is_none() {
         return 0;
     }
     // SAFETY: The core keeps the device during the call, and the outputs are references.

@@ -6,6 +6,7 @@
 
 #include "comp_cntr.c"
 #include "device.c"
+#include "dmabuf.c"
 #include "gids.c"
 #include "pmem.c"
 #include "port.c"

@@ -14,7 +14,8 @@ use kernel::{
         CAP_NET_ADMIN, //
     },
     ffi::c_int,
-    sync::rcu, //
+    sync::rcu,
+    task::Kuid, //
 };
 use support::task::Process;
 
@@ -28,9 +29,10 @@ impl ContextId {
     }
 }
 
-/// The process that created an object, and the object's context.
+/// The process and the user that created an object, and the object's context.
 pub struct Creator {
     process: Process,
+    user: Kuid,
     context: ContextId,
 }
 
@@ -38,6 +40,7 @@ impl Creator {
     pub(crate) fn current(context: *mut bindings::ib_ucontext) -> Self {
         Self {
             process: Process::current(),
+            user: Kuid::current_euid(),
             context: ContextId::of(context),
         }
     }
@@ -72,10 +75,16 @@ impl Caller<'_> {
 
     /// Returns whether the caller has `CAP_NET_ADMIN`, or owns the object with this `creator`.
     ///
-    /// The caller owns an object that its process created, or that is in the caller's context.
+    /// The caller owns an object that its process created, or that is in the caller's context. It
+    /// also owns one that its user created, in a process that its PID namespace can see.
     pub fn may_inspect(&self, creator: Option<&Creator>) -> bool {
         let us = &self.identity;
-        creator.is_some_and(|it| it.process.is_same_group(&us.process) || it.context == us.context)
+        let is_ours = |it: &Creator| {
+            it.process.is_same_group(&us.process)
+                || it.context == us.context
+                || (it.user == us.user && it.process.is_visible())
+        };
+        creator.is_some_and(is_ours)
             || *self.is_admin.get_or_init(|| {
                 // The device can change namespace meanwhile, and the old one can be freed.
                 let _rcu = rcu::read_lock();

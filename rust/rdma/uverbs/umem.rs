@@ -4,7 +4,10 @@
 //!
 //! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 
-use super::pmem;
+use super::{
+    dmabuf::MappedDmaBuf,
+    pmem, //
+};
 use crate::{
     bindings,
     mr::Extent, //
@@ -24,15 +27,30 @@ use support::mm::span::{
 /// The mask of the block sizes to choose from: each power of two from a page to 1 GiB.
 const BLOCK_SIZES: usize = SZ_2G - PAGE_SIZE;
 
+/// Pins on pages.
+///
+/// # Invariants
+///
+/// `umem` owns the pins, and holds a reference to `device`.
+struct Pins {
+    umem: *mut bindings::ib_umem,
+    device: *mut bindings::ib_device,
+}
+
+/// What keeps memory in place, until it is dropped.
+#[expect(dead_code, reason = "each is only dropped")]
+enum Anchor {
+    Pins(Pins),
+    DmaBuf(MappedDmaBuf),
+}
+
 /// Pinned pages. Dropping this unpins them, and may sleep.
 ///
 /// # Invariants
 ///
-/// - `umem` owns the pins, and holds a reference to `device`.
-/// - `extent` of `blocks` is pinned memory, which may be written if `writable`.
+/// `extent` of `blocks` is memory that `_anchor` keeps in place. It may be written if `writable`.
 pub struct Umem {
-    umem: *mut bindings::ib_umem,
-    device: *mut bindings::ib_device,
+    _anchor: Anchor,
     /// The address of each block. Blocks are as large as possible, so a huge page takes one entry.
     blocks: KVVec<usize>,
     extent: Extent,
@@ -68,15 +86,14 @@ impl Umem {
 
         // INVARIANT: Both references were just taken, and `blocks` is empty.
         let mut this = Self {
-            umem,
-            device,
+            _anchor: Anchor::Pins(Pins { umem, device }),
             blocks: KVVec::new(),
             extent: Extent::default(),
             writable: pinned.writable() != 0,
             any_persistent: false,
             all_persistent: true,
         };
-        this.find_persistence();
+        this.find_persistence(pinned);
         // SAFETY: We own the `ib_umem`.
         let size = unsafe { bindings::ib_umem_find_best_pgsz(umem, BLOCK_SIZES, pinned.address) };
         this.extent = Extent {
@@ -106,10 +123,28 @@ impl Umem {
         Ok(this)
     }
 
+    /// Maps `len` bytes at `offset` in the dma-buf that the current process has open as `fd`.
+    pub(crate) fn map_dmabuf(fd: c_int, offset: usize, len: usize, writable: bool) -> Result<Self> {
+        let dmabuf = MappedDmaBuf::new(fd, writable)?;
+        let start = dmabuf.address_of(offset, len).ok_or(EINVAL)?;
+        // INVARIANT: The bytes are contiguous, so one block of the largest size has them all.
+        Ok(Self {
+            _anchor: Anchor::DmaBuf(dmabuf),
+            blocks: KVVec::from_elem(start, 1, GFP_KERNEL_ACCOUNT)?,
+            extent: Extent {
+                shift: usize::BITS - 1,
+                first: 0,
+                len,
+            },
+            writable,
+            any_persistent: false,
+            all_persistent: false,
+        })
+    }
+
     /// Finds out whether any of the memory is persistent, and whether all of it is.
-    fn find_persistence(&mut self) {
-        // SAFETY: We own the `ib_umem` by the type invariant.
-        let table = unsafe { &(*self.umem).sgt_append.sgt };
+    fn find_persistence(&mut self, pinned: &bindings::ib_umem) {
+        let table = &pinned.sgt_append.sgt;
         let mut entry = table.sgl;
         for _ in 0..table.orig_nents {
             // An SG entry never spans two devices, so its first page tells.
@@ -152,7 +187,7 @@ impl Umem {
     }
 }
 
-impl Drop for Umem {
+impl Drop for Pins {
     fn drop(&mut self) {
         // SAFETY: Gives up the two references of the type invariant.
         unsafe {

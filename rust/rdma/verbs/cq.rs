@@ -19,7 +19,10 @@ use crate::{
 };
 use core::marker::PhantomData;
 use kernel::{
-    error::VTABLE_DEFAULT_ERROR,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*,
     sync::{
         atomic::{
@@ -50,6 +53,14 @@ impl Notifier {
     /// A completion in error counts as `solicited`.
     #[inline]
     pub fn completed(&self, solicited: bool) {
+        if self.is_armed_for(solicited) && self.armed.xchg(DISARMED, Relaxed) != DISARMED {
+            self.upcall.completion();
+        }
+    }
+
+    /// Returns whether [`Self::completed`] would call the handler. Publish the CQE first.
+    #[inline]
+    pub fn is_armed_for(&self, solicited: bool) -> bool {
         // Pairs with `arm`: either we see the CQ armed, or the user's next poll sees the CQE.
         smp_mb(Full);
         let needed = if solicited {
@@ -57,9 +68,7 @@ impl Notifier {
         } else {
             ARMED_FOR_ANY
         };
-        if self.armed.load(Relaxed) >= needed && self.armed.xchg(DISARMED, Relaxed) != DISARMED {
-            self.upcall.completion();
-        }
+        self.armed.load(Relaxed) >= needed
     }
 
     /// Reports that the CQ has overflowed.
@@ -247,6 +256,11 @@ pub trait CompletionQueue<T>: Sized + Send + Sync {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
+    /// Has an event wait for `count` CQEs, but no longer than `period_us` after the first.
+    fn moderate(&self, _count: u16, _period_us: u16) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
     /// Moves CQEs into a kernel user's array, in any context.
     ///
     /// An error is reported only if no CQE was moved, so it should persist until the next poll.
@@ -285,6 +299,7 @@ pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = Raw::<T>::SIZE;
     ops.create_cq = Some(create::<T>);
     ops.resize_user_cq = T::Cq::HAS_RESIZE.then_some(resize::<T>);
+    ops.modify_cq = T::Cq::HAS_MODERATE.then_some(moderate::<T>);
     ops.pre_destroy_cq = Some(silence::<T>);
     ops.destroy_cq = Some(destroy::<T>);
     ops.poll_cq = T::Cq::HAS_POLL.then_some(poll::<T>);
@@ -362,6 +377,19 @@ unsafe extern "C" fn resize<T: Driver>(
     };
     // SAFETY: The core keeps the CQ live during the call, and passes that call's udata.
     unsafe { Raw::<T>::update(cq, udata, resize) }
+}
+
+/// # Safety
+///
+/// Must be called as `ib_device_ops.modify_cq` of a device of `T`.
+unsafe extern "C" fn moderate<T: Driver>(
+    cq: *mut bindings::ib_cq,
+    count: u16,
+    period: u16,
+) -> c_int {
+    // SAFETY: The caller keeps the CQ live.
+    let cq = unsafe { Raw::<T>::data(cq) };
+    from_result(|| cq.driver.moderate(count, period).map(|()| 0))
 }
 
 /// Stops notifications before `ib_free_cq` cancels the work that they would queue.

@@ -125,6 +125,8 @@ struct Request {
     length: u64,
     iova: u64,
     access: Access,
+    /// If there is one, `address` is an offset in the dma-buf that had this descriptor.
+    dmabuf: Option<c_int>,
 }
 
 /// Memory that a process asks to register.
@@ -166,6 +168,9 @@ impl UserMemory {
     /// Pins the memory. Fails with `EOPNOTSUPP` for an ODP MR.
     pub fn pin(&self) -> Result<Umem> {
         let (address, length) = (self.request.address.try_into()?, self.length().try_into()?);
+        if let Some(fd) = self.request.dmabuf {
+            return Umem::map_dmabuf(fd, address, length, self.is_writable());
+        }
         // SAFETY: The device has no DMA device, so it uses virtual DMA. By the type invariant the
         // current task is in a system call, and so has an address space.
         unsafe { Umem::pin(self.device, address, length, self.access().0 as c_int) }
@@ -187,6 +192,9 @@ impl UserMemory {
 pub trait MemoryRegion<T: Driver>: Sized + Send + Sync {
     /// The most pages in a [`FastRegion`].
     const MAX_FAST_PAGES: u32 = 0;
+
+    /// Whether [`Self::register`] also gets dma-bufs, which [`UserMemory::pin`] then maps.
+    const TAKES_DMABUFS: bool = false;
 
     /// Registers memory of the current process.
     fn register(_device: &T, _pd: &T::Pd, _memory: &UserMemory) -> Result<Self> {
@@ -269,6 +277,7 @@ fn has_odp<T: Driver>() -> bool {
 pub(crate) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     // The ioctl that registers memory calls this without checking that it is there.
     ops.reg_user_mr = Some(register::<T>);
+    ops.reg_user_mr_dmabuf = T::Mr::TAKES_DMABUFS.then_some(register_dmabuf::<T>);
     ops.rereg_user_mr = T::Mr::HAS_REREGISTER.then_some(reregister::<T>);
     ops.get_dma_mr = T::Mr::HAS_DMA.then_some(dma::<T>);
     if T::Mr::HAS_FAST {
@@ -365,18 +374,62 @@ unsafe extern "C" fn register<T: Driver>(
             length,
             iova,
             access: Access(access as u32),
+            dmabuf: None,
         };
-        // INVARIANT: The driver only borrows `memory`, so it does not outlive this system call.
-        let memory = UserMemory {
-            // SAFETY: The core keeps the PD live during the call.
-            device: unsafe { (*pd).device },
-            request,
-        };
-        // SAFETY: The PD is on a device of `T`, and the core keeps it live during the call.
-        let (device, pd) = unsafe { domain::<T>(pd) };
-        let data = T::Mr::register(device, pd, &memory)?;
-        Ok(Raw::new(data.key(), data, request, None))
+        // SAFETY: This is a system call that registers memory, in which the core keeps the PD live.
+        unsafe { create_user::<T>(pd, request) }
     })
+}
+
+/// # Safety
+///
+/// Must be called as `ib_device_ops.reg_user_mr_dmabuf` of a device of `T`.
+unsafe extern "C" fn register_dmabuf<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    offset: u64,
+    length: u64,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+    dmah: *mut bindings::ib_dmah,
+    attrs: *mut bindings::uverbs_attr_bundle,
+) -> *mut bindings::ib_mr {
+    to_pointer(|| {
+        let access = Access(access as u32);
+        if !dmah.is_null() || access.contains(Access::ON_DEMAND) {
+            return Err(EOPNOTSUPP);
+        }
+        if length == 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The core passes a valid bundle.
+        unsafe { udata::expect_none(bindings::bundle_udata(attrs)) }?;
+        let request = Request {
+            address: offset,
+            length,
+            iova,
+            access,
+            dmabuf: Some(fd),
+        };
+        // SAFETY: This is a system call that registers memory, in which the core keeps the PD live.
+        unsafe { create_user::<T>(pd, request) }
+    })
+}
+
+/// # Safety
+///
+/// The current system call must be one that registers memory, with `pd` of a device of `T`.
+unsafe fn create_user<T: Driver>(pd: *mut bindings::ib_pd, request: Request) -> Result<Raw<T::Mr>> {
+    // INVARIANT: The driver only borrows `memory`, so it does not outlive this system call.
+    let memory = UserMemory {
+        // SAFETY: The core keeps the PD live during the call.
+        device: unsafe { (*pd).device },
+        request,
+    };
+    // SAFETY: The PD is on a device of `T`, and the core keeps it live during the call.
+    let (device, pd) = unsafe { domain::<T>(pd) };
+    let data = T::Mr::register(device, pd, &memory)?;
+    Ok(Raw::new(data.key(), data, request, None))
 }
 
 /// # Safety
@@ -395,6 +448,10 @@ unsafe extern "C" fn reregister<T: Driver>(
     let raw = mr.cast::<Raw<T::Mr>>();
     // SAFETY: The MR came from `register`, and the core has locked it for this system call.
     let (current, data) = unsafe { (&mut (*raw).request, &mut (*raw).data) };
+    // Its descriptor may be another file's by now.
+    if current.dmabuf.is_some() {
+        return EOPNOTSUPP.to_ptr();
+    }
     let moved = flags & bindings::IB_MR_REREG_TRANS as c_int != 0;
     let mut request = *current;
     if moved {

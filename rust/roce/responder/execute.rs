@@ -264,9 +264,12 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             error,
             uses_receive: false,
         };
+        let begins_read = matches!(piece.operation, Operation::Read) && self.read_so_far.is_none();
         match self.resources.has_room() {
+            _ if begins_read && !sink.may_begin_read() => return Err(fatal(RequestError::Invalid)),
             None => return Err(fatal(RequestError::Invalid)),
             Some(false) => return Err(ExecuteError::Later),
+            Some(true) if begins_read => sink.begin_read(),
             Some(true) => {}
         }
 

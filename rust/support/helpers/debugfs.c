@@ -33,3 +33,18 @@ void supp_helper_debugfs_remove(struct dentry *dentry)
 {
 	debugfs_remove(dentry);
 }
+
+struct dentry *supp_helper_file_dentry(const struct file *file)
+{
+	return file_dentry(file);
+}
+
+int supp_helper_debugfs_file_get(struct dentry *dentry)
+{
+	return debugfs_file_get(dentry);
+}
+
+void supp_helper_debugfs_file_put(struct dentry *dentry)
+{
+	debugfs_file_put(dentry);
+}

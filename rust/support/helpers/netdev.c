@@ -185,3 +185,8 @@ struct net_device *supp_helper_inet6_ifaddr_dev(const struct inet6_ifaddr *addre
 {
 	return address->idev->dev;
 }
+
+u32 supp_helper_link_ksettings_speed(const struct ethtool_link_ksettings *settings)
+{
+	return settings->base.speed;
+}

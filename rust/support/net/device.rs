@@ -88,16 +88,17 @@ impl NetDevice {
         unsafe { bindings::netif_running(self.as_raw()) }
     }
 
-    /// Returns whether the netdev reports a speed. Takes the RTNL.
-    pub fn has_speed(&self) -> bool {
+    /// Returns the speed that the netdev reports in Mbit/s, which can be `SPEED_UNKNOWN`.
+    ///
+    /// Takes the RTNL.
+    pub fn speed(&self) -> Option<u32> {
         let mut settings = MaybeUninit::uninit();
-        super::with_rtnl(|| {
-            self.is_registered() && {
-                let (netdev, settings) = (self.as_raw(), settings.as_mut_ptr());
-                // SAFETY: We hold the RTNL, the netdev is registered, and `settings` is an output.
-                unsafe { bindings::__ethtool_get_link_ksettings(netdev, settings) == 0 }
-            }
-        })
+        let (netdev, settings) = (self.as_raw(), settings.as_mut_ptr());
+        // SAFETY: We hold the RTNL, the netdev is registered, and `settings` is an output.
+        let ask = || unsafe { bindings::__ethtool_get_link_ksettings(netdev, settings) == 0 };
+        let is_reported = super::with_rtnl(|| self.is_registered() && ask());
+        // SAFETY: The call has filled `settings` in.
+        is_reported.then(|| unsafe { bindings::link_ksettings_speed(settings) })
     }
 
     /// Returns the EUI-64 of the netdev's MAC address, or of a random one if it has none.

@@ -14,6 +14,8 @@
 //! 4. One of: `sources`, a work queue's, a CQ's, an upcall's, the GID table's, the injector's or
 //!    the delay line's.
 //! 5. The histogram's.
+//!
+//! A strict QP's own lock is taken under a half's, and nothing is taken under it.
 
 mod comp_cntr;
 mod create;
@@ -29,6 +31,7 @@ mod post;
 mod requester;
 mod responder;
 mod store;
+mod strict;
 
 pub(crate) use self::{
     comp_cntr::CompCntr,
@@ -43,6 +46,7 @@ pub(crate) use self::{
         rule::{
             ActiveRule,
             Effect,
+            Lifetime,
             Opcode,
             Rule,
             Site,
@@ -64,7 +68,8 @@ use self::{
     inject::QpFaults,
     latency::Latency,
     requester::SendHalf,
-    responder::RecvHalf, //
+    responder::RecvHalf,
+    strict::Strict, //
 };
 use crate::{
     base::{
@@ -204,6 +209,7 @@ pub(crate) struct Qp {
     latency: Latency,
     #[pin]
     faults: QpFaults,
+    strict: Option<Pin<KBox<Strict>>>,
 
     pub(crate) device: Arc<Device>,
 }

@@ -10,6 +10,7 @@ mod cache;
 mod cq;
 mod header;
 mod kernel_queue;
+mod moderator;
 mod ring;
 mod send_header;
 mod srq;

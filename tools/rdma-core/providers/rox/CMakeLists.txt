@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: (GPL-2.0 OR Linux-OpenIB)
 
 rdma_shared_provider(rox librox.map
-  1 1.0.${PACKAGE_VERSION}
+  1 1.1.${PACKAGE_VERSION}
   ah.c
   clock.c
   comp_cntr.c
@@ -9,9 +9,11 @@ rdma_shared_provider(rox librox.map
   cq.c
   cq_qps.c
   credits.c
+  domain.c
   dv.c
   ece.c
   memory.c
+  monitor.c
   poll.c
   post_recv.c
   post_send.c
@@ -19,6 +21,11 @@ rdma_shared_provider(rox librox.map
   qp.c
   rox.c
   srq.c
+  strict.c
+  strict_hold.c
+  strict_memory.c
+  strict_poll.c
+  strict_post.c
 )
 
 publish_headers(infiniband

@@ -28,6 +28,7 @@ struct ibv_ah *rox_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		return NULL;
 	}
 
+	ah->pd_handle = pd->handle;
 	ah->av = resp.av;
 	return &ah->ibah;
 }

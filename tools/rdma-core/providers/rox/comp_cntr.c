@@ -8,7 +8,7 @@
 
 #include <rdma/ib_user_ioctl_cmds.h>
 
-#include "rox.h"
+#include "strict.h"
 
 #define ATTACH_OPS                                                             \
 	(IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RECV |   \
@@ -115,6 +115,8 @@ int rox_qp_attach_comp_cntr(struct ibv_qp *ibqp, struct ibv_comp_cntr *ibcntr,
 	pthread_mutex_lock(&cntr->command_lock);
 	err = ibv_cmd_qp_attach_comp_cntr(ibqp, ibcntr, attr);
 	pthread_mutex_unlock(&cntr->command_lock);
+	if (!err && to_rox_qp(ibqp)->strict)
+		rox_strict_attach_comp_cntr(to_rox_qp(ibqp)->strict);
 	return err;
 }
 

@@ -6,14 +6,14 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "rox.h"
+#include "strict.h"
 
 DECLARE_DRV_CMD(rox_cq_cmd, IB_USER_VERBS_EX_CMD_CREATE_CQ, empty,
 		rox_create_cq_resp);
 DECLARE_DRV_CMD(rox_resize_cq_cmd, IB_USER_VERBS_CMD_RESIZE_CQ, empty,
 		rox_create_cq_resp);
 
-/* There are no parent domains, so a plain PD has nothing to add. */
+/* A parent domain has nothing to add to a CQ. */
 #define SUPPORTED_INIT_ATTRS                                                   \
 	(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 
@@ -63,6 +63,8 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 	cq->wants_wallclock = attr->wc_flags &
 			      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 	rox_set_poll_ops(&cq->vcq.cq_ex);
+	if (rox_is_strict(context))
+		rox_strict_create_cq(cq, attr->cqe);
 	return &cq->vcq.cq_ex;
 
 err_destroy:
@@ -109,6 +111,13 @@ int rox_move_ring(struct rox_cq *cq, int64_t entries)
 
 	return rox_map_ring(copy.context, &cq->map, &cq->ring, &resp.mapping,
 			    &resp.ring);
+}
+
+int rox_modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr)
+{
+	struct ibv_modify_cq cmd = {};
+
+	return ibv_cmd_modify_cq(ibcq, attr, &cmd, sizeof(cmd));
 }
 
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe)

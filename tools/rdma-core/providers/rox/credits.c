@@ -188,7 +188,7 @@ int rox_resize_room(struct rox_cq *cq, int cqe)
 	pthread_spin_unlock(&cq->ring_lock);
 
 	if (!err)
-		cq->vcq.cq.cqe = rounded;
+		cq->vcq.cq.cqe = cq->strict.is_on ? cqe : rounded;
 	pthread_mutex_unlock(&cq->room.lock);
 	return err;
 }

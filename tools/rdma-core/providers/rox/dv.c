@@ -4,6 +4,7 @@
 #include <config.h>
 
 #include <string.h>
+#include <strings.h>
 
 #include <ccan/minmax.h>
 #include <util/util.h>
@@ -13,12 +14,7 @@
 /* roxdv.h stands alone, so it repeats the kernel's values that pass through. */
 ROX_ASSERT_SAME(ROXDV_QP_CAP_WRITE_IMM, ROX_QP_CAP_WRITE_IMM);
 ROX_ASSERT_SAME(ROXDV_CLOCK_GONE, ROX_CLOCK_GONE);
-ROX_ASSERT_SAME(ROXDV_COUNTER_TX_PKTS, ROX_COUNTER_TX_PKTS);
-ROX_ASSERT_SAME(ROXDV_COUNTER_RX_PKTS, ROX_COUNTER_RX_PKTS);
-ROX_ASSERT_SAME(ROXDV_COUNTER_TX_BYTES, ROX_COUNTER_TX_BYTES);
-ROX_ASSERT_SAME(ROXDV_COUNTER_RX_BYTES, ROX_COUNTER_RX_BYTES);
-ROX_ASSERT_SAME(ROXDV_COUNTER_RX_WRITE_IMM_REQUESTS, ROX_COUNTER_RX_WRITE_IMM_REQUESTS);
-ROX_ASSERT_SAME(ROXDV_COUNTER_DELIVERED_BYTES, ROX_COUNTER_DELIVERED_BYTES);
+ROX_ASSERT_SAME(ROXDV_PORT_OWNS_COUNTER_SET, ROX_PORT_OWNS_COUNTER_SET);
 ROX_ASSERT_SAME(ROXDV_SCOPE_PORT, ROX_SCOPE_PORT);
 ROX_ASSERT_SAME(ROXDV_UNIT_PACKETS, ROX_UNIT_PACKETS);
 ROX_ASSERT_SAME(ROXDV_UNIT_BYTES, ROX_UNIT_BYTES);
@@ -79,6 +75,33 @@ int roxdv_query_device(struct ibv_context *context,
 	return 0;
 }
 
+int roxdv_query_port(struct ibv_context *context, uint32_t port_num,
+		     struct roxdv_port_attr *attr, size_t size)
+{
+	struct rox_query_device_resp driver;
+	struct roxdv_port_attr out = {};
+	int err;
+
+	err = check_query(context, size, offsetofend(typeof(out), flags));
+	if (err)
+		return err;
+
+	if (!port_num || port_num > min_t(uint32_t, to_rox_context(context)->port_count,
+					  ROX_MAX_PORTS))
+		return EINVAL;
+
+	err = rox_query_driver(context, &driver);
+	if (err)
+		return err;
+	if (!(driver.comp_mask & ROX_QUERY_DEVICE_PORTS))
+		return EOPNOTSUPP;
+
+	out.counter_set = driver.ports[port_num - 1].counter_set;
+	out.flags = driver.ports[port_num - 1].flags;
+	copy_out(attr, size, &out, sizeof(out));
+	return 0;
+}
+
 int roxdv_query_qp(struct ibv_qp *ibqp, struct roxdv_qp_attr *attr, size_t size)
 {
 	struct rox_qp *qp = to_rox_qp(ibqp);
@@ -90,10 +113,13 @@ int roxdv_query_qp(struct ibv_qp *ibqp, struct roxdv_qp_attr *attr, size_t size)
 	if (err)
 		return err;
 
-	out.sq = describe_ring(&qp->sq.ring);
-	out.rq = describe_ring(&qp->rq.ring);
-	out.mmap_offset = qp->map.from.offset;
-	out.mmap_length = qp->map.from.length;
+	/* Strict mode must see every post. */
+	if (!qp->strict) {
+		out.sq = describe_ring(&qp->sq.ring);
+		out.rq = describe_ring(&qp->rq.ring);
+		out.mmap_offset = qp->map.from.offset;
+		out.mmap_length = qp->map.from.length;
+	}
 	out.caps = qp->caps;
 	copy_out(attr, size, &out, sizeof(out));
 	return 0;
@@ -109,6 +135,10 @@ int roxdv_query_cq(struct ibv_cq *ibcq, struct roxdv_cq_attr *attr, size_t size)
 			  offsetofend(typeof(out), mmap_length));
 	if (err)
 		return err;
+
+	/* Strict mode must see every poll. */
+	if (cq->strict.is_on)
+		return EOPNOTSUPP;
 
 	pthread_mutex_lock(&cq->room.lock);
 	cq->room.exposed = true;
@@ -141,6 +171,27 @@ int roxdv_query_counter_item(struct ibv_context *context, uint32_t index,
 
 	copy_out(item, size, &out, sizeof(out));
 	return 0;
+}
+
+int roxdv_find_counter_item(struct ibv_context *context, uint32_t port_num,
+			    const char *name, struct roxdv_counter_item *item,
+			    size_t size)
+{
+	struct roxdv_counter_item out;
+	uint32_t index = 0;
+	int err;
+
+	err = check_query(context, size, offsetofend(typeof(out), name));
+	if (err)
+		return err;
+
+	do {
+		err = rox_find_item(to_rox_context(context), index++, &out);
+	} while (!err && (out.port_num != port_num || strcasecmp(out.name, name)));
+
+	if (!err)
+		copy_out(item, size, &out, sizeof(out));
+	return err;
 }
 
 int roxdv_get_clock_info(struct ibv_context *context,

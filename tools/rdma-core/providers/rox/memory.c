@@ -1,44 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-/* Protection domains, memory regions and memory windows. */
+/* Memory regions and memory windows. */
 
 #include <config.h>
 
 #include <stdlib.h>
 
-#include "rox.h"
-
-struct ibv_pd *rox_alloc_pd(struct ibv_context *context)
-{
-	struct ib_uverbs_alloc_pd_resp resp = {};
-	struct ibv_alloc_pd cmd = {};
-	struct ibv_pd *pd;
-	int err;
-
-	pd = calloc(1, sizeof(*pd));
-	if (!pd)
-		return NULL;
-
-	err = ibv_cmd_alloc_pd(context, pd, &cmd, sizeof(cmd), &resp,
-			       sizeof(resp));
-	if (err) {
-		free(pd);
-		errno = err;
-		return NULL;
-	}
-
-	return pd;
-}
-
-int rox_dealloc_pd(struct ibv_pd *pd)
-{
-	int err = ibv_cmd_dealloc_pd(pd);
-
-	if (rox_destroy_failed(err))
-		return err;
-
-	free(pd);
-	return 0;
-}
+#include "strict.h"
 
 struct ibv_mr *rox_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 			  uint64_t iova, int access)
@@ -54,6 +21,39 @@ struct ibv_mr *rox_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 
 	err = ibv_cmd_reg_mr(pd, addr, length, iova, access, vmr, &cmd,
 			     sizeof(cmd), &resp, sizeof(resp));
+	if (!err && rox_is_strict(pd->context)) {
+		err = rox_strict_add_mr(&vmr->ibv_mr, addr, iova, access);
+		if (err)
+			ibv_cmd_dereg_mr(vmr);
+	}
+	if (err) {
+		free(vmr);
+		errno = err;
+		return NULL;
+	}
+
+	return &vmr->ibv_mr;
+}
+
+struct ibv_mr *rox_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset,
+				 size_t length, uint64_t iova, int fd,
+				 int access)
+{
+	struct verbs_mr *vmr;
+	int err;
+
+	vmr = calloc(1, sizeof(*vmr));
+	if (!vmr)
+		return NULL;
+
+	err = ibv_cmd_reg_dmabuf_mr(pd, offset, length, iova, fd, access, vmr,
+				    NULL);
+	if (!err && rox_is_strict(pd->context)) {
+		err = rox_strict_add_dmabuf_mr(&vmr->ibv_mr, fd, offset, length,
+					       iova, access);
+		if (err)
+			ibv_cmd_dereg_mr(vmr);
+	}
 	if (err) {
 		free(vmr);
 		errno = err;
@@ -68,10 +68,13 @@ int rox_rereg_mr(struct verbs_mr *vmr, int flags, struct ibv_pd *pd, void *addr,
 {
 	struct ib_uverbs_rereg_mr_resp resp = {};
 	struct ibv_rereg_mr cmd = {};
+	int err;
 
-	return ibv_cmd_rereg_mr(vmr, flags, addr, length, (uintptr_t)addr,
-				access, pd, &cmd, sizeof(cmd), &resp,
-				sizeof(resp));
+	err = ibv_cmd_rereg_mr(vmr, flags, addr, length, (uintptr_t)addr, access,
+			       pd, &cmd, sizeof(cmd), &resp, sizeof(resp));
+	if (!err && rox_is_strict(vmr->ibv_mr.context))
+		rox_strict_change_mr(&vmr->ibv_mr, flags, addr, access);
+	return err;
 }
 
 int rox_dereg_mr(struct verbs_mr *vmr)
@@ -81,6 +84,8 @@ int rox_dereg_mr(struct verbs_mr *vmr)
 	if (rox_destroy_failed(err))
 		return err;
 
+	if (rox_is_strict(vmr->ibv_mr.context))
+		rox_strict_remove_mr(&vmr->ibv_mr);
 	free(vmr);
 	return 0;
 }

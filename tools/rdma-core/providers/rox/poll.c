@@ -7,7 +7,7 @@
 
 #include <util/compiler.h>
 
-#include "rox.h"
+#include "strict.h"
 
 static struct rox_cq *cqx_to_rox_cq(struct ibv_cq_ex *cqx)
 {
@@ -111,6 +111,9 @@ static int poll_one(struct rox_cq *cq, struct ibv_wc *wc, uint64_t *ticks)
 	err = decode_cqe(cqe, wc);
 	if (unlikely(err))
 		return err;
+
+	if (unlikely(cq->strict.is_on))
+		rox_strict_complete(cq, cqe);
 
 	*ticks = cqe->timestamp;
 	credits = rox_credits_of(cq, cqe);

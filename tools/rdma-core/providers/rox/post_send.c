@@ -155,7 +155,7 @@ int rox_bind_mw(struct ibv_qp *ibqp, struct ibv_mw *mw,
 	if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED)
 		return EINVAL;
 
-	err = rox_post_send(ibqp, &wr, &bad_wr);
+	err = ibv_post_send(ibqp, &wr, &bad_wr);
 	if (err)
 		return err;
 

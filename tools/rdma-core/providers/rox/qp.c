@@ -7,14 +7,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include <ccan/minmax.h>
 #include <util/compiler.h>
 
 #include "ops.h"
-#include "rox.h"
+#include "strict.h"
 
 DECLARE_DRV_CMD(rox_modify_qp_cmd, IB_USER_VERBS_EX_CMD_MODIFY_QP, rox_modify_qp,
 		empty);
-DECLARE_DRV_CMD(rox_qp_cmd, IB_USER_VERBS_EX_CMD_CREATE_QP, empty,
+DECLARE_DRV_CMD(rox_qp_cmd, IB_USER_VERBS_EX_CMD_CREATE_QP, rox_create_qp,
 		rox_create_qp_resp);
 
 #define PSN_MASK 0xffffff
@@ -70,13 +71,28 @@ static void init_ops(struct rox_qp *qp)
 	qp->extended_ops = ops;
 }
 
+static struct rox_create_qp creation_options(struct rox_context *ctx)
+{
+	const struct rox_environment *environment = &ctx->environment;
+	struct rox_create_qp options = { .fault_tag = environment->fault_tag };
+
+	/* QP numbers differ from run to run, and the order of creation does not. */
+	if (environment->strict) {
+		options.flags = ROX_CREATE_QP_STRICT;
+		options.seed = environment->seed + ((uint64_t)ctx->strict_qps++ << 32);
+	}
+	return options;
+}
+
 struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 				struct ibv_qp_init_attr_ex *attr)
 {
 	bool extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	bool strict = rox_is_strict(context);
 	const struct ibv_qp_cap asked = attr->cap;
 	struct rox_qp_cmd_resp resp = {};
 	struct rox_qp_cmd cmd = {};
+	struct ibv_qp_cap granted;
 	struct rox_qp *qp;
 	int err;
 
@@ -90,6 +106,7 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 	if (!qp)
 		return NULL;
 
+	cmd.drv_payload = creation_options(to_rox_context(context));
 	err = ibv_cmd_create_qp_ex2(context, &qp->vqp, attr, &cmd.ibv_cmd,
 				    sizeof(cmd), &resp.ibv_resp, sizeof(resp),
 				    NULL);
@@ -112,24 +129,42 @@ struct ibv_qp *rox_create_qp_ex(struct ibv_context *context,
 	if (!attr->srq)
 		rox_ring_init(&qp->rq.ring, qp->map.addr, &resp.rq);
 
+	/* A strict QP takes a request that is too large, so that it can report it. */
+	granted = attr->cap;
+	if (strict) {
+		attr->cap = asked;
+		attr->cap.max_recv_wr = min(asked.max_recv_wr, granted.max_recv_wr);
+		attr->cap.max_recv_sge = min(asked.max_recv_sge, granted.max_recv_sge);
+	}
 	rox_wq_init(context, &qp->sq, false, attr->cap.max_send_wr,
-		    attr->cap.max_send_sge);
+		    granted.max_send_sge);
 	rox_wq_init(context, &qp->rq, false, attr->cap.max_recv_wr,
-		    attr->cap.max_recv_sge);
-	qp->max_inline = attr->cap.max_inline_data;
+		    granted.max_recv_sge);
+	qp->max_inline = granted.max_inline_data;
 
-	err = rox_join_cqs(qp);
+	err = strict ? rox_strict_create_qp(qp, attr, cmd.seed) : 0;
+	if (!err)
+		err = rox_join_cqs(qp);
 	if (err)
 		goto err_unmap;
 
 	if (extended) {
 		rox_set_wr_ops(&qp->vqp.qp_ex);
+		if (strict)
+			rox_strict_set_wr_ops(qp->strict);
 		qp->vqp.comp_mask |= VERBS_QP_EX;
 	}
 
+	if (to_rox_pd(attr->pd)->inner) {
+		qp->parent = to_rox_pd(attr->pd);
+		qp->parent->users++;
+	}
+
+	rox_announce_create(&qp->vqp.qp);
 	return &qp->vqp.qp;
 
 err_unmap:
+	free(qp->strict);
 	rox_wq_destroy(&qp->rq);
 	rox_wq_destroy(&qp->sq);
 	rox_unmap(&qp->map);
@@ -166,10 +201,17 @@ struct ibv_qp *rox_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 int rox_query_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr)
 {
+	struct rox_strict_qp *strict = to_rox_qp(ibqp)->strict;
 	struct ibv_query_qp cmd = {};
+	int err;
 
-	return ibv_cmd_query_qp(ibqp, attr, attr_mask, init_attr, &cmd,
-				sizeof(cmd));
+	err = ibv_cmd_query_qp(ibqp, attr, attr_mask, init_attr, &cmd,
+			       sizeof(cmd));
+	if (!err && strict) {
+		attr->cap = strict->asked;
+		init_attr->cap = strict->asked;
+	}
+	return err;
 }
 
 static int reset_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
@@ -183,6 +225,8 @@ static int reset_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask
 	if (!in_batch)
 		pthread_spin_lock(&qp->sq.lock);
 	pthread_spin_lock(&qp->rq.lock);
+	if (qp->strict)
+		rox_strict_begin_reset(qp->strict);
 	err = ibv_cmd_modify_qp(ibqp, attr, attr_mask, &cmd, sizeof(cmd));
 	if (!err) {
 		qp->batch_err = EINVAL;
@@ -190,6 +234,8 @@ static int reset_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask
 		/* Nor must a completion. */
 		rox_purge_cqs(qp);
 	}
+	if (qp->strict)
+		rox_strict_end_reset(qp->strict, !err);
 	pthread_spin_unlock(&qp->rq.lock);
 	if (!in_batch)
 		pthread_spin_unlock(&qp->sq.lock);
@@ -208,8 +254,10 @@ static int modify_with_ece(struct rox_qp *qp, struct ibv_qp_attr *attr,
 
 int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	struct rox_qp *qp = to_rox_qp(ibqp);
 	struct ibv_qp_attr masked = {};
 	struct ibv_modify_qp cmd = {};
+	int err;
 
 	if (attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
 		return reset_qp(ibqp, attr, attr_mask);
@@ -219,9 +267,17 @@ int rox_modify_qp(struct ibv_qp *ibqp, struct ibv_qp_attr *attr, int attr_mask)
 	/* The RDMA core would mask these too, but may log a line each time. */
 	masked.rq_psn &= PSN_MASK;
 	masked.sq_psn &= PSN_MASK;
-	if (to_rox_qp(ibqp)->has_peer_ece && !(attr_mask & IBV_QP_RATE_LIMIT))
-		return modify_with_ece(to_rox_qp(ibqp), &masked, attr_mask);
-	return ibv_cmd_modify_qp(ibqp, &masked, attr_mask, &cmd, sizeof(cmd));
+	if (qp->has_peer_ece && !(attr_mask & IBV_QP_RATE_LIMIT))
+		err = modify_with_ece(qp, &masked, attr_mask);
+	else
+		err = ibv_cmd_modify_qp(ibqp, &masked, attr_mask, &cmd, sizeof(cmd));
+	if (err)
+		return err;
+
+	if (qp->strict)
+		rox_strict_modify_qp(qp->strict, &masked, attr_mask);
+	rox_announce_modify(ibqp, &masked, attr_mask);
+	return 0;
 }
 
 int rox_ring_doorbell(struct rox_qp *qp)
@@ -253,7 +309,13 @@ int rox_destroy_qp(struct ibv_qp *ibqp)
 	if (rox_destroy_failed(err))
 		return err;
 
+	if (qp->strict)
+		rox_strict_destroy_qp(qp->strict);
+	rox_announce_destroy(ibqp);
+	if (qp->parent)
+		qp->parent->users--;
 	rox_leave_cqs(qp);
+	free(qp->strict);
 	rox_wq_destroy(&qp->rq);
 	rox_wq_destroy(&qp->sq);
 	rox_unmap(&qp->map);

@@ -9,7 +9,7 @@
 
 #include <util/util.h>
 
-#include "rox.h"
+#include "strict.h"
 
 DECLARE_DRV_CMD(rox_context_cmd, IB_USER_VERBS_CMD_GET_CONTEXT, empty,
 		rox_alloc_ucontext_resp);
@@ -153,6 +153,9 @@ static void rox_free_context(struct ibv_context *context)
 {
 	struct rox_context *ctx = to_rox_context(context);
 
+	if (ctx->environment.strict)
+		rox_strict_free_context(ctx);
+
 	while (ctx->orphans) {
 		struct rox_orphan *orphan = ctx->orphans;
 
@@ -169,7 +172,9 @@ static void rox_free_context(struct ibv_context *context)
 static const struct verbs_context_ops rox_context_ops = {
 	.advise_mr = ibv_cmd_advise_mr,
 	.alloc_mw = rox_alloc_mw,
+	.alloc_parent_domain = rox_alloc_parent_domain,
 	.alloc_pd = rox_alloc_pd,
+	.alloc_td = rox_alloc_td,
 	.attach_mcast = ibv_cmd_attach_mcast,
 	.bind_mw = rox_bind_mw,
 	.create_ah = rox_create_ah,
@@ -183,6 +188,7 @@ static const struct verbs_context_ops rox_context_ops = {
 	.create_srq_ex = rox_create_srq_ex,
 	.dealloc_mw = rox_dealloc_mw,
 	.dealloc_pd = rox_dealloc_pd,
+	.dealloc_td = rox_dealloc_td,
 	.dereg_mr = rox_dereg_mr,
 	.destroy_ah = rox_destroy_ah,
 	.destroy_comp_cntr = rox_destroy_comp_cntr,
@@ -194,6 +200,7 @@ static const struct verbs_context_ops rox_context_ops = {
 	.free_context = rox_free_context,
 	.inc_comp_cntr = rox_inc_comp_cntr,
 	.inc_err_comp_cntr = rox_inc_err_comp_cntr,
+	.modify_cq = rox_modify_cq,
 	.modify_qp = rox_modify_qp,
 	.modify_srq = rox_modify_srq,
 	.poll_cq = rox_poll_cq,
@@ -204,6 +211,7 @@ static const struct verbs_context_ops rox_context_ops = {
 	.query_comp_cntr_caps = ibv_cmd_query_comp_cntr_caps,
 	.query_device_ex = rox_query_device_ex,
 	.query_port = rox_query_port,
+	.query_port_speed = ibv_cmd_query_port_speed,
 	.query_ece = rox_query_ece,
 	.query_qp = rox_query_qp,
 	.query_rt_values = rox_query_rt_values,
@@ -212,6 +220,7 @@ static const struct verbs_context_ops rox_context_ops = {
 	.read_counters = rox_read_counters,
 	.read_counters_ex = rox_read_counters_ex,
 	.read_err_comp_cntr = rox_read_err_comp_cntr,
+	.reg_dmabuf_mr = rox_reg_dmabuf_mr,
 	.reg_mr = rox_reg_mr,
 	.req_notify_cq = ibv_cmd_req_notify_cq,
 	.rereg_mr = rox_rereg_mr,
@@ -229,6 +238,10 @@ static int rox_init_context(struct rox_context *ctx)
 	struct rox_query_device_resp driver;
 	struct ibv_device_attr_ex attr;
 	int err;
+
+	err = rox_read_environment(&ctx->environment);
+	if (err)
+		return err;
 
 	err = ibv_cmd_get_context(&ctx->vctx, &cmd.ibv_cmd, sizeof(cmd), NULL,
 				  &resp.ibv_resp, sizeof(resp));
@@ -277,6 +290,8 @@ static struct verbs_context *rox_alloc_context(struct ibv_device *device,
 	}
 
 	verbs_set_ops(&ctx->vctx, &rox_context_ops);
+	if (ctx->environment.strict)
+		rox_strict_init_context(ctx);
 	return &ctx->vctx;
 }
 

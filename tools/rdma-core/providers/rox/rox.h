@@ -13,6 +13,7 @@
 #include <rdma/rox-abi.h>
 
 #include "credits.h"
+#include "monitor.h"
 #include "ring.h"
 #include "roxdv.h"
 
@@ -47,6 +48,10 @@ struct rox_context {
 	uint32_t port_count;
 	/* Under vctx.context.mutex */
 	struct rox_orphan *orphans;
+	struct rox_environment environment;
+	/* See strict.h. The regions are a tree for tsearch(). */
+	void *strict_mrs;
+	atomic_uint strict_qps;
 };
 
 /* A batch of polls or posts, inside which its thread may call other verbs */
@@ -63,6 +68,15 @@ struct rox_cq_qp {
 	uint32_t qp_num;
 	struct rox_credits *send;
 	struct rox_credits *recv;
+};
+
+/* See strict.h. */
+struct rox_strict_cq {
+	bool is_on;
+	bool is_reported;
+	/* The requests that have been posted, and whose completions are still to be polled */
+	int expected;
+	int (*start_poll)(struct ibv_cq_ex *cqx, struct ibv_poll_cq_attr *attr);
 };
 
 struct rox_cq {
@@ -90,6 +104,7 @@ struct rox_cq {
 	uint64_t wallclock_ns;
 
 	bool wants_wallclock;
+	struct rox_strict_cq strict;
 	struct rox_cq_room room;
 	struct rox_map map;
 	struct rox_orphan orphan;
@@ -117,6 +132,8 @@ struct rox_qp {
 	struct rox_send_wqe *wqe;
 	int batch_err;
 
+	/* Its parent domain, if it has one, which cannot go before it */
+	struct rox_pd *parent;
 	uint32_t max_inline;
 	uint32_t caps;
 	/* The enum ibv_qp_create_send_ops_flags that each style of post takes */
@@ -125,6 +142,8 @@ struct rox_qp {
 	/* The enum rox_ece_options that both ends have, once the peer's are known */
 	bool has_peer_ece;
 	uint32_t ece;
+	/* NULL unless the context is strict */
+	struct rox_strict_qp *strict;
 	struct rox_cq_qp in_send_cq;
 	struct rox_cq_qp in_recv_cq;
 	struct rox_map map;
@@ -138,14 +157,35 @@ struct rox_srq {
 	struct rox_orphan orphan;
 };
 
+/* A protection domain, or a parent domain that has one's handle */
+struct rox_pd {
+	struct ibv_pd ibpd;
+	/* The parent domains of this one, and a parent domain's QPs */
+	atomic_uint users;
+	/* Only a parent domain has these. */
+	struct rox_pd *inner;
+	struct rox_td *td;
+};
+
 struct rox_ah {
 	struct ibv_ah ibah;
+	uint32_t pd_handle;
 	struct rox_av av;
 };
 
 static inline struct rox_context *to_rox_context(struct ibv_context *context)
 {
 	return container_of(context, struct rox_context, vctx.context);
+}
+
+static inline bool rox_is_strict(struct ibv_context *context)
+{
+	return to_rox_context(context)->environment.strict;
+}
+
+static inline struct rox_pd *to_rox_pd(struct ibv_pd *pd)
+{
+	return container_of(pd, struct rox_pd, ibpd);
 }
 
 static inline struct rox_cq *to_rox_cq(struct ibv_cq *cq)
@@ -305,6 +345,7 @@ struct ibv_cq *rox_create_cq(struct ibv_context *context, int cqe,
 struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
 int rox_move_ring(struct rox_cq *cq, int64_t entries);
+int rox_modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr);
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
 int rox_destroy_cq(struct ibv_cq *ibcq);
 
@@ -313,9 +354,19 @@ int rox_join_cqs(struct rox_qp *qp);
 void rox_leave_cqs(struct rox_qp *qp);
 void rox_purge_cqs(struct rox_qp *qp);
 
-/* memory.c */
+/* domain.c */
 struct ibv_pd *rox_alloc_pd(struct ibv_context *context);
-int rox_dealloc_pd(struct ibv_pd *pd);
+struct ibv_pd *rox_alloc_parent_domain(struct ibv_context *context,
+				       struct ibv_parent_domain_init_attr *attr);
+int rox_dealloc_pd(struct ibv_pd *ibpd);
+struct ibv_td *rox_alloc_td(struct ibv_context *context,
+			    struct ibv_td_init_attr *attr);
+int rox_dealloc_td(struct ibv_td *ibtd);
+
+/* memory.c */
+struct ibv_mr *rox_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset,
+				 size_t length, uint64_t iova, int fd,
+				 int access);
 struct ibv_mr *rox_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 			  uint64_t iova, int access);
 int rox_rereg_mr(struct verbs_mr *vmr, int flags, struct ibv_pd *pd, void *addr,

@@ -50,6 +50,24 @@ struct roxdv_device_attr {
 int roxdv_query_device(struct ibv_context *context,
 		       struct roxdv_device_attr *attr, size_t size);
 
+/* Ports */
+
+enum roxdv_port_flags {
+	/* The port allocated its counter set, and does not just share another's. */
+	ROXDV_PORT_OWNS_COUNTER_SET = 1 << 0,
+};
+
+struct roxdv_port_attr {
+	uint64_t comp_mask;
+	/* Ports with the same set have the same totals. Set 0 is the shared default. */
+	uint32_t counter_set;
+	/* enum roxdv_port_flags */
+	uint32_t flags;
+};
+
+int roxdv_query_port(struct ibv_context *context, uint32_t port_num,
+		     struct roxdv_port_attr *attr, size_t size);
+
 /* Rings. <rdma/rox-abi.h> has their contents and their protocol. */
 
 /* This one is embedded in others, and so never grows. */
@@ -89,20 +107,85 @@ int roxdv_query_cq(struct ibv_cq *cq, struct roxdv_cq_attr *attr, size_t size);
 
 /* Items for ibv_read_counters_ex() */
 
-/* roxdv_query_counter_item() lists the others. */
+/* A newer kernel may have more, which roxdv_query_counter_item() lists. */
 enum roxdv_counter {
 	ROXDV_COUNTER_TX_PKTS = 0,
 	ROXDV_COUNTER_RX_PKTS = 1,
 	ROXDV_COUNTER_TX_BYTES = 2,
 	ROXDV_COUNTER_RX_BYTES = 3,
 	ROXDV_COUNTER_RX_WRITE_IMM_REQUESTS = 4,
+	ROXDV_COUNTER_RX_WRITE_REQUESTS = 5,
+	ROXDV_COUNTER_RX_SEND_REQUESTS = 6,
+	ROXDV_COUNTER_TX_SAME_DEVICE_PKTS = 7,
+	ROXDV_COUNTER_TX_RETRANSMITTED_PKTS = 8,
+	ROXDV_COUNTER_DUPLICATE_REQUEST = 9,
+	ROXDV_COUNTER_OUT_OF_SEQUENCE = 10,
+	ROXDV_COUNTER_OUT_OF_BUFFER = 11,
+	ROXDV_COUNTER_PACKET_SEQ_ERR = 12,
+	ROXDV_COUNTER_RNR_NAK_RETRY_ERR = 13,
+	ROXDV_COUNTER_LOCAL_ACK_TIMEOUT_ERR = 14,
+	ROXDV_COUNTER_REQ_CQE_ERROR = 15,
+	ROXDV_COUNTER_REQ_CQE_FLUSH_ERROR = 16,
+	ROXDV_COUNTER_REQ_REMOTE_ACCESS_ERRORS = 17,
+	ROXDV_COUNTER_REQ_REMOTE_INVALID_REQUEST = 18,
+	ROXDV_COUNTER_REQ_TRANSPORT_RETRIES_EXCEEDED = 19,
+	ROXDV_COUNTER_REQ_RNR_RETRIES_EXCEEDED = 20,
+	ROXDV_COUNTER_RESP_CQE_ERROR = 21,
+	ROXDV_COUNTER_RESP_CQE_FLUSH_ERROR = 22,
+	ROXDV_COUNTER_RESP_REMOTE_ACCESS_ERRORS = 23,
+	ROXDV_COUNTER_RESP_LOCAL_LENGTH_ERROR = 24,
+	ROXDV_COUNTER_RX_ICRC_ENCAPSULATED = 25,
+	ROXDV_COUNTER_RX_DROP_MALFORMED = 26,
+	ROXDV_COUNTER_RX_DROP_UNKNOWN_QP = 27,
+	ROXDV_COUNTER_RX_DROP_QP_STATE = 28,
+	ROXDV_COUNTER_RX_DROP_ADDRESS = 29,
+	ROXDV_COUNTER_RX_DROP_PKEY = 30,
+	ROXDV_COUNTER_RX_DROP_OPCODE = 31,
+	ROXDV_COUNTER_RX_DROP_UNEXPECTED_ACK = 32,
+	ROXDV_COUNTER_RX_DROP_BACKLOG = 33,
+	ROXDV_COUNTER_TX_DROP_NO_ROUTE = 34,
+	ROXDV_COUNTER_TX_DROP_NO_MEMORY = 35,
+	ROXDV_COUNTER_TX_DROP_STACK = 36,
+	ROXDV_COUNTER_CQ_DROP_OVERRUN = 37,
+	ROXDV_COUNTER_RX_READ_REQUESTS = 38,
+	ROXDV_COUNTER_RX_ATOMIC_REQUESTS = 39,
+	ROXDV_COUNTER_RX_FLUSH_REQUESTS = 40,
+	ROXDV_COUNTER_IMPLIED_NAK_SEQ_ERR = 41,
+	ROXDV_COUNTER_TX_MULTICAST_PKTS = 42,
+	ROXDV_COUNTER_RX_MULTICAST_PKTS = 43,
+	ROXDV_COUNTER_RX_DROP_QKEY = 44,
+	ROXDV_COUNTER_RX_DROP_INVALID_REQUEST = 45,
+	ROXDV_COUNTER_PAGE_FAULTS = 46,
+	ROXDV_COUNTER_ROCE_ADP_RETRANS = 47,
+	ROXDV_COUNTER_TX_NAK_SEQUENCE = 48,
+	ROXDV_COUNTER_TX_NAK_RNR = 49,
+	ROXDV_COUNTER_TX_NAK_INVALID_REQUEST = 50,
+	ROXDV_COUNTER_TX_NAK_REMOTE_ACCESS = 51,
+	ROXDV_COUNTER_TX_NAK_REMOTE_OPERATION = 52,
+	ROXDV_COUNTER_RX_NAK_SEQUENCE = 53,
+	ROXDV_COUNTER_RX_NAK_RNR = 54,
+	ROXDV_COUNTER_RX_NAK_INVALID_REQUEST = 55,
+	ROXDV_COUNTER_RX_NAK_REMOTE_ACCESS = 56,
+	ROXDV_COUNTER_RX_NAK_REMOTE_OPERATION = 57,
+	ROXDV_COUNTER_TX_DROP_FAULT = 58,
+	ROXDV_COUNTER_RX_DROP_FAULT = 59,
+	ROXDV_COUNTER_FAULT_DUPLICATED_PKTS = 60,
+	ROXDV_COUNTER_FAULT_DELAYED_PKTS = 61,
+	ROXDV_COUNTER_FAULT_CORRUPTED_PKTS = 62,
+	ROXDV_COUNTER_FAULT_EVENTS = 63,
 	ROXDV_COUNTER_DELIVERED_BYTES = 64,
+	ROXDV_COUNTER_NP_ECN_MARKED_ROCE_PACKETS = 65,
+	ROXDV_COUNTER_NP_CNP_SENT = 66,
+	ROXDV_COUNTER_RP_CNP_HANDLED = 67,
+	ROXDV_COUNTER_RP_CNP_IGNORED = 68,
+	ROXDV_COUNTER_TX_DROP_TOO_BIG = 69,
 };
 
 /* Skip an item whose scope you do not know. */
 enum roxdv_counter_scope {
 	ROXDV_SCOPE_PORT = 0,
 	ROXDV_SCOPE_QP = 1,
+	ROXDV_SCOPE_KEPT_QP = 2,
 };
 
 enum roxdv_counter_unit {
@@ -134,6 +217,14 @@ struct roxdv_counter_item {
 int roxdv_query_counter_item(struct ibv_context *context, uint32_t index,
 			     struct roxdv_counter_item *item, size_t size);
 
+/*
+ * Finds the item with this name, in either case, of a port. With port 0, it finds
+ * the one that every QP has. Returns ENOENT if there is none.
+ */
+int roxdv_find_counter_item(struct ibv_context *context, uint32_t port_num,
+			    const char *name, struct roxdv_counter_item *item,
+			    size_t size);
+
 /* The item for one counter of one port. Ports are numbered from 1. */
 static inline uint64_t roxdv_port_item(uint32_t port_num, uint16_t counter)
 {
@@ -146,7 +237,13 @@ static inline uint64_t roxdv_qp_item(uint32_t qp_num, uint16_t counter)
 	return (uint64_t)ROXDV_SCOPE_QP << 56 | (uint64_t)qp_num << 16 | counter;
 }
 
-/* Likewise for a port's QP 1. */
+/* The same, but a counters object keeps the first QP that it so reads, even once gone. */
+static inline uint64_t roxdv_kept_qp_item(uint32_t qp_num, uint16_t counter)
+{
+	return (uint64_t)ROXDV_SCOPE_KEPT_QP << 56 | (uint64_t)qp_num << 16 | counter;
+}
+
+/* The item for one counter of a port's QP 1. */
 static inline uint64_t roxdv_gsi_item(uint32_t port_num, uint16_t counter)
 {
 	return roxdv_qp_item((port_num - 1) << 24 | 1, counter);
@@ -162,6 +259,10 @@ enum roxdv_gauge {
 
 /* The counters of a QP's histogram. Reading one of them starts it. */
 enum roxdv_latency_counter {
+	ROXDV_LATENCY_SENDS = 0xfa,
+	ROXDV_LATENCY_WRITES = 0xfb,
+	ROXDV_LATENCY_READS = 0xfc,
+	ROXDV_LATENCY_ATOMICS = 0xfd,
 	ROXDV_LATENCY_REQUESTS = 0xfe,
 	ROXDV_LATENCY_SUM_NS = 0xff,
 	ROXDV_LATENCY_FIRST_BUCKET = 0x100,

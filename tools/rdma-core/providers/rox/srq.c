@@ -41,6 +41,8 @@ struct ibv_srq *rox_create_srq(struct ibv_pd *pd,
 	if (err)
 		goto err_destroy;
 
+	if (rox_is_strict(pd->context))
+		attr->attr.max_wr = asked.max_wr;
 	rox_wq_init(pd->context, &srq->rq, true, attr->attr.max_wr,
 		    attr->attr.max_sge);
 	return &srq->ibsrq;
@@ -122,9 +124,10 @@ static int resize(struct rox_srq *srq, struct ibv_srq_attr *attr, int attr_mask)
 	if (err)
 		return err;
 
-	srq->rq.max_wr = resp.ring.entry_count;
-	rox_resize_credits(&srq->rq.credits, resp.ring.entry_count);
-	attr->max_wr = resp.ring.entry_count;
+	if (!rox_is_strict(srq->ibsrq.context))
+		attr->max_wr = resp.ring.entry_count;
+	srq->rq.max_wr = attr->max_wr;
+	rox_resize_credits(&srq->rq.credits, attr->max_wr);
 	return 0;
 }
 
@@ -148,8 +151,11 @@ int rox_modify_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr,
 int rox_query_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr)
 {
 	struct ibv_query_srq cmd = {};
+	int err = ibv_cmd_query_srq(ibsrq, attr, &cmd, sizeof(cmd));
 
-	return ibv_cmd_query_srq(ibsrq, attr, &cmd, sizeof(cmd));
+	if (!err && rox_is_strict(ibsrq->context))
+		attr->max_wr = to_rox_srq(ibsrq)->rq.max_wr;
+	return err;
 }
 
 int rox_destroy_srq(struct ibv_srq *ibsrq)

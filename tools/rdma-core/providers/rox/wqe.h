@@ -83,7 +83,11 @@ static inline int rox_set_destination(const struct rox_qp *qp,
 				      struct ibv_ah *ah, uint32_t remote_qpn,
 				      uint32_t remote_qkey)
 {
-	if (unlikely(!ah || ah->pd != qp->vqp.qp.pd))
+	const struct ibv_pd *pd = qp->vqp.qp.pd;
+
+	/* A parent domain has the handle of its protection domain. */
+	if (unlikely(!ah || ah->context != pd->context ||
+		     to_rox_ah(ah)->pd_handle != pd->handle))
 		return EINVAL;
 
 	wqe->args.datagram.av = to_rox_ah(ah)->av;

@@ -171,6 +171,13 @@ impl Ports {
         Some(PortTotals::new(self.get(number)?, &self.0))
     }
 
+    /// Returns whether `port` allocated its counter set. Of those that share one, the first did.
+    pub(crate) fn owns_counter_set(&self, port: &Port) -> bool {
+        let index = port.counters.index();
+        let first = self.0.iter().find(|it| it.counters.index() == index);
+        index != 0 && first.is_some_and(|it| it.number == port.number)
+    }
+
     /// Returns whether `port` belongs to this device.
     #[inline]
     pub(crate) fn contains(&self, port: &Port) -> bool {

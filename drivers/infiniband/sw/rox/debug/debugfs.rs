@@ -137,17 +137,9 @@ impl DeviceDir {
         for port in device.ports().all() {
             let number = CString::try_from_fmt(fmt!("{}", port.number))?;
             let dir = Dir::new(&number, Some(&ports_dir))?;
-            let index = port.counters.index();
-            // Of the ports that share a set, the first is the one that allocated it.
-            let mut ports_with_set = device
-                .ports()
-                .all()
-                .iter()
-                .filter(|it| it.counters.index() == index);
-            let allocated =
-                index != 0 && ports_with_set.next().map(|it| it.number) == Some(port.number);
+            let allocated = device.ports().owns_counter_set(port);
             for (name, value) in [
-                (c"counter_set", index.into()),
+                (c"counter_set", port.counters.index().into()),
                 (c"counter_set_allocated", allocated.into()),
             ] {
                 ports.push(File::new(name, &dir, Constant(value))?, GFP_KERNEL)?;

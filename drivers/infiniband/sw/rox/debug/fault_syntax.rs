@@ -14,6 +14,7 @@ use crate::{
     qp::{
         ActiveRule,
         Effect,
+        Lifetime,
         Opcode,
         Rule,
         Site,
@@ -25,10 +26,15 @@ use kernel::{
     seq_file::SeqFile,
     seq_print, //
 };
+use support::{
+    debugfs::OpenFile,
+    time::monotonic_ns, //
+};
 
 const NS_PER_S: u64 = 1_000_000_000;
 const LONGEST_DELAY_S: u64 = 10;
 const LONGEST_FLAP_S: u64 = 3600;
+const LONGEST_LIFETIME_S: u64 = 24 * 3600;
 
 /// The units of time, and how many decimals of each a nanosecond is.
 const UNITS: [(&str, u32); 4] = [("ns", 0), ("us", 3), ("ms", 6), ("s", 9)];
@@ -87,17 +93,18 @@ impl<'a> Pairs<'a> {
         self.take(key).map(number).transpose()
     }
 
-    fn time(&mut self, most_s: u64) -> Result<Option<u64>> {
-        let Some(text) = self.take("time") else {
-            return Ok(None);
-        };
-        let ns = (UNITS.iter())
-            .find_map(|(unit, decimals)| decimal(text.strip_suffix(unit)?, *decimals))
-            .ok_or_else(|| refuse!(EINVAL, "\"{}\" is no time, such as 1.5ms", escaped(text)))?;
-        if ns > most_s.saturating_mul(NS_PER_S) {
-            return Err(refuse!(ERANGE, "time is at most {most_s}s"));
-        }
-        Ok(Some(ns))
+    fn time(&mut self, key: &str, most_s: u64) -> Result<Option<u64>> {
+        (self.take(key).map(|text| time(key, text, most_s))).transpose()
+    }
+
+    fn lifetime(&mut self, file: OpenFile) -> Result<Lifetime> {
+        Ok(match self.take("for") {
+            None => Lifetime::Endless,
+            Some("open") => Lifetime::WhileOpen(file),
+            Some(text) => Lifetime::Until {
+                ns: monotonic_ns().saturating_add(time("for", text, LONGEST_LIFETIME_S)?),
+            },
+        })
     }
 
     fn share(&mut self) -> Result<Option<u64>> {
@@ -156,6 +163,17 @@ impl<'a> Pairs<'a> {
     }
 }
 
+/// Reads the time that `key` has, in nanoseconds.
+fn time(key: &str, text: &str, most_s: u64) -> Result<u64> {
+    let ns = (UNITS.iter())
+        .find_map(|(unit, decimals)| decimal(text.strip_suffix(unit)?, *decimals))
+        .ok_or_else(|| refuse!(EINVAL, "\"{}\" is no time, such as 1.5ms", escaped(text)))?;
+    if ns > most_s.saturating_mul(NS_PER_S) {
+        return Err(refuse!(ERANGE, "{key} is at most {most_s}s"));
+    }
+    Ok(ns)
+}
+
 /// Reads a number with at most so many `decimals`, in units of the last of them.
 fn decimal(text: &str, decimals: u32) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -175,7 +193,13 @@ fn decimal(text: &str, decimals: u32) -> Option<u64> {
     Some(number.saturating_mul(10u64.checked_pow(missing)?))
 }
 
-fn rule(mut site: Site, mut effect: Effect, pairs: &mut Pairs<'_>, ports: u8) -> Result<Rule> {
+fn rule(
+    mut site: Site,
+    mut effect: Effect,
+    pairs: &mut Pairs<'_>,
+    ports: u8,
+    file: OpenFile,
+) -> Result<Rule> {
     if site == Site::Tx {
         site = match pairs.take("direction") {
             None | Some("tx") => Site::Tx,
@@ -183,9 +207,14 @@ fn rule(mut site: Site, mut effect: Effect, pairs: &mut Pairs<'_>, ports: u8) ->
             Some(_) => return Err(refuse!(EINVAL, "direction is tx or rx")),
         };
     }
+    let mut jitter_ns = 0;
     if let Effect::Delay { ns } = &mut effect {
-        let time = pairs.time(LONGEST_DELAY_S)?;
+        let time = pairs.time("time", LONGEST_DELAY_S)?;
         *ns = time.ok_or_else(|| refuse!(EINVAL, "a delay needs a time"))?;
+        jitter_ns = pairs.time("jitter", LONGEST_DELAY_S)?.unwrap_or(0);
+        if jitter_ns > *ns {
+            return Err(refuse!(ERANGE, "jitter is at most the delay's time"));
+        }
     }
     let (nth, share) = (pairs.number("nth", 1, u64::MAX)?, pairs.share()?);
     let just_one = (nth.is_some() && share.is_none()).then_some(1);
@@ -193,17 +222,20 @@ fn rule(mut site: Site, mut effect: Effect, pairs: &mut Pairs<'_>, ports: u8) ->
         site,
         effect,
         qp: pairs.number("qp", 1, *limits::QP_NUMBERS.end())?,
+        tag: pairs.number("tag", 1, u64::MAX)?,
         port: pairs.number("port", 1, ports)?,
         opcode: pairs.opcode(site)?,
         nth: nth.unwrap_or(1),
         share: share.unwrap_or(WHOLE),
         seed: pairs.number("seed", 0, u64::MAX)?.unwrap_or(0),
         count: pairs.number("count", 1, u64::MAX)?.or(just_one),
+        jitter_ns,
+        lifetime: pairs.lifetime(file)?,
     })
 }
 
 /// Reads a line in lower case, unless it is blank.
-fn command(line: &str, ports: u8) -> Result<Option<Command>> {
+fn command(line: &str, ports: u8, file: OpenFile) -> Result<Option<Command>> {
     let mut words =
         (line.split(|c: char| c == '=' || c.is_whitespace())).filter(|it| !it.is_empty());
     let Some(name) = words.next() else {
@@ -217,26 +249,26 @@ fn command(line: &str, ports: u8) -> Result<Option<Command>> {
         ("fatal", _) => Command::Fatal,
         ("flap", _) => Command::Flap {
             port: pairs.number("port", 1, ports)?.unwrap_or(1),
-            ns: pairs.time(LONGEST_FLAP_S)?.unwrap_or(NS_PER_S),
+            ns: pairs.time("time", LONGEST_FLAP_S)?.unwrap_or(NS_PER_S),
         },
         _ => {
             let unknown = || refuse!(EINVAL, "\"{}\" is no fault", escaped(name));
             let (_, site, effect) = FAULTS.iter().find(|it| it.0 == name).ok_or_else(unknown)?;
-            Command::Add(rule(*site, *effect, &mut pairs, ports)?)
+            Command::Add(rule(*site, *effect, &mut pairs, ports, file)?)
         }
     };
     pairs.finish().map(|()| Some(command))
 }
 
-/// Reads every line of `text`, for a device with so many `ports`.
-pub(super) fn commands(text: &[u8], ports: u8) -> Result<KVec<Command>> {
+/// Reads every line that was written to `file`, for a device with so many `ports`.
+pub(super) fn commands(text: &[u8], ports: u8, file: OpenFile) -> Result<KVec<Command>> {
     let mut lower = KVec::new();
     lower.extend_from_slice(text, GFP_KERNEL)?;
     lower.make_ascii_lowercase();
 
     let mut commands = KVec::new();
     for line in parse::utf8("faults", &lower)?.lines() {
-        if let Some(command) = command(line, ports)? {
+        if let Some(command) = command(line, ports, file)? {
             commands.push(command, GFP_KERNEL)?;
         }
     }
@@ -268,6 +300,9 @@ pub(super) fn print(file: &SeqFile, active: &ActiveRule) {
     if let Some(qp) = rule.qp {
         seq_print!(file, " qp={}", qp);
     }
+    if let Some(tag) = rule.tag {
+        seq_print!(file, " tag={}", tag);
+    }
     if let Some(port) = rule.port {
         seq_print!(file, " port={}", port);
     }
@@ -282,7 +317,10 @@ pub(super) fn print(file: &SeqFile, active: &ActiveRule) {
     if rule.share != WHOLE {
         const PERCENT: u64 = WHOLE / 100;
         let (whole, fraction) = (rule.share / PERCENT, rule.share % PERCENT);
-        seq_print!(file, " share={}.{:04}% seed={}", whole, fraction, rule.seed);
+        seq_print!(file, " share={}.{:04}%", whole, fraction);
+    }
+    if rule.share != WHOLE || rule.jitter_ns != 0 {
+        seq_print!(file, " seed={}", rule.seed);
     }
     if let Some(count) = rule.count {
         seq_print!(file, " count={}", count);
@@ -290,5 +328,27 @@ pub(super) fn print(file: &SeqFile, active: &ActiveRule) {
     if let Effect::Delay { ns } = rule.effect {
         seq_print!(file, " time={}ns", ns);
     }
+    if rule.jitter_ns != 0 {
+        seq_print!(file, " jitter={}ns", rule.jitter_ns);
+    }
+    match rule.lifetime {
+        Lifetime::Endless => {}
+        Lifetime::Until { ns } => seq_print!(file, " left={}ns", time_until(ns)),
+        Lifetime::WhileOpen(_) => seq_print!(file, " for=open"),
+    }
     seq_print!(file, " seen={} hits={}\n", active.seen, active.hits);
+}
+
+/// Prints the line that lists the flap of a port.
+pub(super) fn print_flap(file: &SeqFile, port: u8, end_ns: u64) {
+    seq_print!(
+        file,
+        "fault=flap port={} left={}ns\n",
+        port,
+        time_until(end_ns)
+    );
+}
+
+fn time_until(end_ns: u64) -> u64 {
+    end_ns.saturating_sub(monotonic_ns())
 }

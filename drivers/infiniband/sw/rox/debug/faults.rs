@@ -14,6 +14,7 @@ use crate::{
     },
     qp::{
         Device,
+        Lifetime,
         RuleSet, //
     },
 };
@@ -25,7 +26,10 @@ use kernel::{
 };
 use rdma::device::Event;
 use support::{
-    debugfs::Value,
+    debugfs::{
+        OpenFile,
+        Value, //
+    },
     time::{
         self,
         Timer, //
@@ -149,11 +153,21 @@ impl Value for Faults {
             for active in set.rules() {
                 fault_syntax::print(file, active);
             }
+            for (port, end_ns) in (1..=u8::MAX).zip(set.flaps) {
+                if let Some(end_ns) = end_ns {
+                    fault_syntax::print_flap(file, port, end_ns);
+                }
+            }
         });
     }
 
-    fn set(&self, text: &[u8]) -> Result {
-        let commands = fault_syntax::commands(text, self.timers.len() as u8)?;
+    fn write(&self, from: OpenFile, text: &[u8]) -> Result {
+        let commands = fault_syntax::commands(text, self.timers.len() as u8, from)?;
         commands.iter().try_for_each(|it| self.carry_out(*it))
+    }
+
+    fn close(&self, file: OpenFile) {
+        let injector = &self.target.device.injector;
+        injector.update(|set| set.remove_if(|it| it == Lifetime::WhileOpen(file)));
     }
 }

@@ -125,6 +125,10 @@ impl CompCntrs {
         Ok(())
     }
 
+    pub(super) fn is_used(&self) -> bool {
+        self.0.as_ref().is_some()
+    }
+
     /// Counts an operation that has placed `bytes`, or with `None` one that has failed.
     #[inline]
     pub(crate) fn count(&self, operation: Operation, bytes: Option<u32>) {

@@ -10,6 +10,7 @@ use super::{
     latency::Latency,
     requester::SendHalf,
     responder::RecvHalf,
+    strict::Strict,
     Qp,
     Sources, //
 };
@@ -155,14 +156,24 @@ fn kernel_queues(
     ))
 }
 
+fn read_options(udata: Option<&mut Udata<'_>>) -> Result<abi::rox_create_qp> {
+    let options = udata.map(|udata| udata.request(0)).transpose()?;
+    let options: abi::rox_create_qp = options.unwrap_or_default();
+    if options.reserved != 0 || options.flags & !abi::ROX_CREATE_QP_STRICT != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    Ok(options)
+}
+
 /// Creates a QP in RESET, and adds it to the QP table.
 ///
 /// Dropping the result removes it, waits until no CPU uses it, and cancels its timers and work.
 pub(crate) fn create_qp(
     device: &Arc<Device>,
     init: QpInit,
-    udata: Option<&mut Udata<'_>>,
+    mut udata: Option<&mut Udata<'_>>,
 ) -> Result<Entry<Qp>> {
+    let options = read_options(udata.as_deref_mut())?;
     let (is_user, capacity) = (udata.is_some(), init.capacity);
     let creator = udata.as_deref().map(Udata::creator);
     if init.send_cq.is_user != is_user
@@ -205,6 +216,7 @@ pub(crate) fn create_qp(
             let has_window = init.kind == Type::Rc && role == Role::Requester;
             Endpoint::new(HalfStats::new(port, number, counters, role), has_window)
         };
+        let strict = Strict::new(&options, &waker);
         try_pin_init!(Qp {
             work <- Work::on(device.workqueue.clone(), waker.clone()),
             bh_work <- Work::in_bh(waker.clone()),
@@ -237,7 +249,8 @@ pub(crate) fn create_qp(
             creator,
             comp_cntrs: CompCntrs::default(),
             latency: Latency::new(),
-            faults <- QpFaults::new(),
+            faults <- QpFaults::new(options.fault_tag),
+            strict: strict?,
             device: device.clone(),
         })
     })

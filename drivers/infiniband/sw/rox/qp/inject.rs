@@ -15,6 +15,7 @@ use self::{
     rule::{
         ActiveRule,
         Effect,
+        Lifetime,
         Opcode,
         Rule,
         Site, //
@@ -52,9 +53,12 @@ use rdma::qp::{
     Type, //
 };
 use roce::Burst;
-use support::sync::{
-    bh,
-    quota::Quota, //
+use support::{
+    sync::{
+        bh,
+        quota::Quota, //
+    },
+    time::monotonic_ns, //
 };
 
 /// A set of [`Site`]s.
@@ -76,6 +80,8 @@ impl Sites {
 /// A QP's state for fault injection.
 #[pin_data]
 pub(super) struct QpFaults {
+    /// The tag that the QP was created with, or zero.
+    tag: u64,
     /// The [`Sites`] at which a rule covers the QP, in the low byte. The other bits are the version
     /// of the rules that gave them.
     sites: Atomic<u64>,
@@ -85,8 +91,9 @@ pub(super) struct QpFaults {
 }
 
 impl QpFaults {
-    pub(super) fn new() -> impl PinInit<Self> {
+    pub(super) fn new(tag: u64) -> impl PinInit<Self> {
         pin_init!(Self {
+            tag,
             sites: Atomic::new(0),
             delayed <- new_spinlock!(None),
         })
@@ -133,6 +140,13 @@ impl RuleSet {
         self.rules.clear();
     }
 
+    /// Removes the rules whose lifetime `has_ended`, and returns whether there were any.
+    pub(crate) fn remove_if(&mut self, has_ended: impl Fn(Lifetime) -> bool) -> bool {
+        let before = self.rules.len();
+        self.rules.retain(|it| !has_ended(it.rule.lifetime));
+        self.rules.len() != before
+    }
+
     fn has_flaps(&self) -> bool {
         self.flaps.iter().any(Option::is_some)
     }
@@ -174,20 +188,37 @@ impl Injector {
         })
     }
 
+    /// Calls `f` with the rules that are in force. Bottom halves are off meanwhile.
+    ///
+    /// A rule needs no timer: whatever would notice it comes through here, and ends it.
+    fn with_rules<R>(&self, f: impl FnOnce(&mut RuleSet) -> R) -> R {
+        bh::disabled(|_| {
+            let set = &mut *self.set.lock();
+            if set.remove_if(|it| matches!(it, Lifetime::Until { ns } if ns <= monotonic_ns())) {
+                self.publish(set);
+            }
+            f(set)
+        })
+    }
+
+    /// Has every QP look at the rules again.
+    fn publish(&self, set: &mut RuleSet) {
+        set.changes = set.changes.wrapping_add(1);
+        let is_armed = !set.rules.is_empty() || set.has_flaps();
+        let version = if is_armed { set.changes } else { 0 };
+        self.version.store(version, Relaxed);
+    }
+
     /// Calls `look` with the rules. It must not sleep.
     pub(crate) fn inspect<R>(&self, look: impl FnOnce(&RuleSet) -> R) -> R {
-        bh::disabled(|_| look(&self.set.lock()))
+        self.with_rules(|set| look(set))
     }
 
     /// Lets `change` edit the rules. It must not sleep.
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut RuleSet) -> R) -> R {
-        bh::disabled(|_| {
-            let set = &mut *self.set.lock();
+        self.with_rules(|set| {
             let result = change(set);
-            set.changes = set.changes.wrapping_add(1);
-            let is_armed = !set.rules.is_empty() || set.has_flaps();
-            let version = if is_armed { set.changes } else { 0 };
-            self.version.store(version, Relaxed);
+            self.publish(set);
             result
         })
     }
@@ -220,7 +251,7 @@ impl Injector {
     fn find_sites(&self, qp: &Qp) -> Sites {
         self.inspect(|set| {
             let flaps = set.has_flaps().then_some(Sites::PACKETS);
-            let sites = (set.rules.iter().filter(|it| it.rule.covers(qp.number)))
+            let sites = (set.rules.iter().filter(|it| it.rule.covers(qp)))
                 .fold(flaps.unwrap_or_default(), |sites, it| {
                     sites.and(it.rule.site)
                 });
@@ -232,18 +263,16 @@ impl Injector {
 
     /// Counts an event in every rule that matches, and returns the effect of the oldest that fires.
     #[cold]
-    fn evaluate(&self, site: Site, qpn: u32, port: &Port, opcodes: &[Opcode]) -> Option<Effect> {
-        bh::disabled(|_| {
-            let set = &mut *self.set.lock();
+    fn evaluate(&self, site: Site, qp: &Qp, port: &Port, opcodes: &[Opcode]) -> Option<Effect> {
+        self.with_rules(|set| {
             if matches!(site, Site::Tx | Site::Rx) && set.is_flapping(port) {
                 return Some(Effect::Refuse);
             }
             let mut effect = None;
             for active in &mut set.rules {
-                let matches = active.rule.matches(site, qpn, port.number, opcodes);
+                let matches = active.rule.matches(site, qp, port.number, opcodes);
                 if matches && active.see() && effect.is_none() {
-                    active.hits = active.hits.saturating_add(1);
-                    effect = Some(active.rule.effect);
+                    effect = Some(active.fire());
                 }
             }
             effect
@@ -277,7 +306,7 @@ pub(super) fn denies(qp: &Qp, site: Site, stats: &HalfStats, request: Option<&Bu
     #[cold]
     fn evaluate(qp: &Qp, site: Site, stats: &HalfStats, request: Option<&Burst>) -> bool {
         let opcode = request.map(|it| Opcode::Kind(PacketSummary::from(it).kind));
-        let effect = (qp.device.injector).evaluate(site, qp.number, &stats.port, opcode.as_slice());
+        let effect = (qp.device.injector).evaluate(site, qp, &stats.port, opcode.as_slice());
         (effect.inspect(|_| stats.count(Counter::FaultEvents, 1))).is_some()
     }
 

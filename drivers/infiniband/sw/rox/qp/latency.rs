@@ -39,6 +39,19 @@ fn bucket_of(ns: u64) -> u32 {
         .min(LAST_BUCKET)
 }
 
+/// Returns the counter for the requests with this `enum rox_cqe_opcode`, if they have one.
+fn kind_of(opcode: u32) -> Option<u32> {
+    match opcode {
+        abi::ROX_CQE_SEND | abi::ROX_CQE_SEND_IMM => Some(abi::ROX_LATENCY_SENDS),
+        abi::ROX_CQE_WRITE | abi::ROX_CQE_WRITE_IMM => Some(abi::ROX_LATENCY_WRITES),
+        abi::ROX_CQE_READ => Some(abi::ROX_LATENCY_READS),
+        abi::ROX_CQE_COMPARE_SWAP | abi::ROX_CQE_FETCH_ADD | abi::ROX_CQE_ATOMIC_WRITE => {
+            Some(abi::ROX_LATENCY_ATOMICS)
+        }
+        _ => None,
+    }
+}
+
 /// The number of a device's counters objects that have read a histogram.
 #[pin_data]
 pub(crate) struct HistogramReaders {
@@ -138,7 +151,7 @@ impl PostTimes {
 pub(crate) struct Latency {
     /// The period in which the histogram was last read, or zero once the QP has seen that end.
     period: Atomic<u64>,
-    histogram: SetOnce<Pin<KBox<Histogram>>>,
+    histogram: SetOnce<Arc<Histogram>>,
 }
 
 impl Latency {
@@ -173,15 +186,15 @@ impl Latency {
         self.histogram.as_ref().is_some()
     }
 
-    /// Has the histogram run from request `next` until the period ends, and returns it.
+    /// Has the histogram run from request `next` until the period ends.
     ///
     /// If there is none yet, it takes `spare`. It neither allocates nor frees, so it never sleeps.
     fn start(
         &self,
         readers: &Arc<HistogramReaders>,
-        spare: &mut Option<Pin<KBox<Histogram>>>,
+        spare: &mut Option<Arc<Histogram>>,
         next: impl FnOnce() -> u32,
-    ) -> Option<&Histogram> {
+    ) -> Option<()> {
         // Readers take turns: a second restart would discard what has been seen since the first.
         let _guard = readers.count.lock();
         if !self.has_histogram() {
@@ -192,7 +205,7 @@ impl Latency {
             histogram.restart(next());
             self.period.store(readers.period.load(Relaxed), Relaxed);
         }
-        Some(histogram)
+        Some(())
     }
 }
 
@@ -219,10 +232,13 @@ impl Qp {
     /// Starts the QP's histogram, and returns it. It takes `spare` if it has none yet.
     pub(crate) fn start_histogram(
         &self,
-        spare: &mut Option<Pin<KBox<Histogram>>>,
-    ) -> Option<&Histogram> {
+        spare: &mut Option<Arc<Histogram>>,
+    ) -> Option<Arc<Histogram>> {
         let (readers, next) = (&self.device.histogram_readers, || self.sq.next_index());
-        (self.histogram()).or_else(|| self.latency.start(readers, spare, next))
+        if self.histogram().is_none() {
+            self.latency.start(readers, spare, next)?;
+        }
+        self.latency.histogram.as_ref().cloned()
     }
 }
 
@@ -231,13 +247,15 @@ pub(crate) struct Histogram {
     #[pin]
     post_times: SpinLockIrq<PostTimes>,
     requests: Atomic<u64>,
+    /// The requests of each kind, from `ROX_LATENCY_SENDS` on.
+    kinds: [Atomic<u64>; 4],
     sum_ns: Atomic<u64>,
     buckets: [Atomic<u64>; abi::ROX_LATENCY_BUCKETS as usize],
 }
 
 impl Histogram {
     /// Makes a histogram for a send queue of this depth, which takes 16 bytes a WQE. May sleep.
-    pub(crate) fn new(depth: u32) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(depth: u32) -> Result<Arc<Self>> {
         let post_times = PostTimes {
             ring: KVVec::from_elem(PostTime::default(), depth as usize, GFP_KERNEL_ACCOUNT)?,
             added: 0,
@@ -247,10 +265,11 @@ impl Histogram {
         let histogram = pin_init!(Self {
             post_times <- new_spinlock_irq!(post_times),
             requests: Atomic::new(0),
+            kinds: core::array::from_fn(|_| Atomic::new(0)),
             sum_ns: Atomic::new(0),
             buckets <- pin_init::init_array_from_fn(|_| Atomic::new(0)),
         });
-        KBox::pin_init(histogram, GFP_KERNEL_ACCOUNT)
+        Arc::pin_init(histogram, GFP_KERNEL_ACCOUNT)
     }
 
     /// Times the requests from `next` on, and none before it.
@@ -265,9 +284,11 @@ impl Histogram {
         self.post_times.lock().add(end, time::monotonic_ns);
     }
 
-    /// Records that WQE `index`, the oldest, has ended. The caller holds the send half's lock.
+    /// Records that WQE `index`, the oldest, has ended with this `enum rox_cqe_opcode`.
+    ///
+    /// The caller holds the send half's lock.
     #[cold]
-    pub(crate) fn completed(&self, index: u32, succeeded: bool) {
+    pub(crate) fn completed(&self, index: u32, opcode: u32, succeeded: bool) {
         let posted_ns = self.post_times.lock().take(index);
         let Some(posted_ns) = posted_ns.filter(|_| succeeded) else {
             return;
@@ -277,22 +298,30 @@ impl Histogram {
         if let Some(bucket) = self.buckets.get(bucket_of(ns) as usize) {
             add(bucket, 1);
         }
+        if let Some(kind) = kind_of(opcode).and_then(|counter| self.value(counter)) {
+            add(kind, 1);
+        }
         add(&self.sum_ns, ns);
         add(&self.requests, 1);
     }
 
     /// Returns whether a histogram has the counter with this number.
     pub(crate) fn has(counter: u32) -> bool {
-        (abi::ROX_LATENCY_REQUESTS..=abi::ROX_LATENCY_FIRST_BUCKET + LAST_BUCKET).contains(&counter)
+        (abi::ROX_LATENCY_SENDS..=abi::ROX_LATENCY_FIRST_BUCKET + LAST_BUCKET).contains(&counter)
+    }
+
+    fn value(&self, counter: u32) -> Option<&Atomic<u64>> {
+        let from = |first| counter.checked_sub(first).map(|index| index as usize);
+        match counter {
+            ..abi::ROX_LATENCY_REQUESTS => self.kinds.get(from(abi::ROX_LATENCY_SENDS)?),
+            abi::ROX_LATENCY_REQUESTS => Some(&self.requests),
+            abi::ROX_LATENCY_SUM_NS => Some(&self.sum_ns),
+            _ => self.buckets.get(from(abi::ROX_LATENCY_FIRST_BUCKET)?),
+        }
     }
 
     pub(crate) fn read(&self, counter: u32) -> Option<u64> {
-        let value = match counter {
-            abi::ROX_LATENCY_REQUESTS => &self.requests,
-            abi::ROX_LATENCY_SUM_NS => &self.sum_ns,
-            _ => (self.buckets).get(counter.checked_sub(abi::ROX_LATENCY_FIRST_BUCKET)? as usize)?,
-        };
-        Some(value.load(Relaxed))
+        Some(self.value(counter)?.load(Relaxed))
     }
 }
 

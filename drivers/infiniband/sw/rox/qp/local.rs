@@ -91,6 +91,7 @@ impl LocalResponder<'_> {
     #[inline]
     pub(super) fn can_delay_answer(&self) -> bool {
         self.half.responder.can_delay_answer()
+            || (self.peer.strict.is_some() && !self.half.responder.owes_nak())
     }
 
     /// Has the peer execute a burst that `endpoint` sends.

@@ -181,6 +181,10 @@ impl<'a> Transition<'a> {
             send.reset(qp);
             recv.reset(qp);
         }
+        if let Some(strict) = &qp.strict {
+            let restarts = self.sets_rq_psn || self.changes_mtu;
+            strict.modify(self.resets, restarts, new.max_dest_rd_atomic);
+        }
         (send.qkey, recv.qkey) = (new.qkey, new.qkey);
         if old != new.state {
             send.notify_drained = new.state == State::Sqd && new.notify_drained;

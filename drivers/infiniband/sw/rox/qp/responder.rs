@@ -7,6 +7,7 @@ mod datagram;
 pub(super) mod execute;
 pub(super) mod respond;
 mod rq;
+mod strict;
 
 use self::{
     cache::ResponseCache,
@@ -212,7 +213,7 @@ impl HalfOps for RecvHalf {
                 }
                 Body::Ack(_) | Body::Response(_) | Body::Cnp => return None,
             };
-            if self.overtakes_read(burst) {
+            if self.overtakes_read(burst) && qp.strict.is_none() {
                 return Some(0);
             }
             let delivery = Delivery {

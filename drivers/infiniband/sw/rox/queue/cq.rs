@@ -2,9 +2,12 @@
 
 //! Completion queues.
 
-use super::ring::{
-    Ring,
-    RingLayout, //
+use super::{
+    moderator::Moderator,
+    ring::{
+        Ring,
+        RingLayout, //
+    },
 };
 use crate::base::{
     abi,
@@ -21,6 +24,7 @@ use kernel::{
         },
         lock::spinlock::SpinLockIrqGuard,
         Arc,
+        SetOnce,
         SpinLockIrq, //
     },
 };
@@ -92,6 +96,8 @@ pub(crate) struct Cq {
     /// The clock, if completions are stamped.
     clock: Option<CoreClock>,
     notifier: Arc<Notifier>,
+    /// It is allocated when the CQ is first moderated.
+    moderator: SetOnce<Pin<KBox<Moderator>>>,
     pub(crate) is_user: bool,
     /// The sum of the depths of the work queues that complete here.
     reserved: Atomic<u64>,
@@ -196,7 +202,10 @@ impl Cq {
         drop(guard);
 
         let failed = cqe.status != roce::Status::Success as u8;
-        self.notifier.completed(info.solicited || failed);
+        match self.moderator.as_ref() {
+            None => self.notifier.completed(info.solicited || failed),
+            Some(moderator) => moderator.completed(info.solicited || failed),
+        }
         Ok(())
     }
 
@@ -314,6 +323,7 @@ impl Cq {
             }),
             clock: init.timestamps.then_some(clock),
             notifier: init.notifier,
+            moderator: SetOnce::new(),
             is_user,
             reserved: Atomic::new(0),
             free: Atomic::new(capacity),
@@ -328,6 +338,18 @@ impl Cq {
 
     pub(crate) fn resize(&self, entries: u32, udata: &mut Udata<'_>) -> Result {
         self.move_to(user_ring(capacity(entries)?, udata)?, entries)
+    }
+
+    pub(crate) fn moderate(&self, count: u16, period_us: u16) -> Result {
+        if self.moderator.as_ref().is_none() {
+            (self.moderator).populate(Moderator::new(self.notifier.clone())?);
+        }
+        // Another thread can be in the middle of populating it.
+        self.moderator
+            .as_ref()
+            .ok_or(EBUSY)?
+            .configure(count, period_us);
+        Ok(())
     }
 
     /// Moves the CQEs of a kernel user to `polled`.

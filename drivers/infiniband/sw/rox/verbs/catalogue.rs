@@ -65,6 +65,9 @@ fn describe() -> Result<KVVec<abi::rox_counter_desc>> {
             None => add(qp, counter, messages, fmt!("latency_longer"))?,
         }
     }
+    for (counter, kind) in (abi::ROX_LATENCY_SENDS..).zip(["sends", "writes", "reads", "atomics"]) {
+        add(qp, counter, messages, fmt!("latency_{kind}"))?;
+    }
     Ok(entries)
 }
 

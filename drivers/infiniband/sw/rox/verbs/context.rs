@@ -6,7 +6,10 @@ use super::device::Rox;
 use crate::{
     base::{
         abi,
-        ClockPageUser, //
+        limits,
+        ClockPageUser,
+        Port,
+        Ports, //
     },
     queue, //
 };
@@ -48,10 +51,23 @@ impl rdma::context::Context<Rox> for Context {
         rox.clock_page.wall_clock.correct_page();
         query.respond(&abi::rox_query_device_resp {
             comp_mask: (abi::ROX_QUERY_DEVICE_RAW_OFFSET
+                | abi::ROX_QUERY_DEVICE_PORTS
                 | abi::ROX_QUERY_DEVICE_UNREPORTED
                 | abi::ROX_QUERY_DEVICE_ECE)
                 .into(),
             raw_offset_ns: time::namespace_offset_ns() as u64,
+            ports: describe_ports(rox.device.ports()),
         })
     }
+}
+
+fn describe_ports(ports: &Ports) -> [abi::rox_port_desc; limits::PORTS] {
+    let describe = |port: &Port| abi::rox_port_desc {
+        counter_set: port.counters.index(),
+        flags: match ports.owns_counter_set(port) {
+            true => abi::ROX_PORT_OWNS_COUNTER_SET as u16,
+            false => 0,
+        },
+    };
+    core::array::from_fn(|index| ports.all().get(index).map(describe).unwrap_or_default())
 }

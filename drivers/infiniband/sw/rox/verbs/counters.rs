@@ -7,6 +7,7 @@ use crate::{
     base::{
         abi,
         PortTotals,
+        QpCounters,
         COUNTERS, //
     },
     qp::{
@@ -66,12 +67,29 @@ impl<'a> ItemGroup<'a> {
     }
 }
 
+/// A QP's counters and its histogram, which can outlive it.
+struct TimedQp {
+    counters: Arc<QpCounters>,
+    histogram: Option<Arc<Histogram>>,
+}
+
+impl TimedQp {
+    fn sample(&self, group: ItemGroup<'_>) {
+        group.sample(|counter| match Histogram::has(counter.into()) {
+            true => self.histogram.as_ref()?.read(counter.into()),
+            false => self.counters.read(counter.into()),
+        });
+    }
+}
+
 pub(crate) struct ItemCounters {
     device: Arc<Device>,
     /// The values of each port's counters when the object was created.
     baselines: KVec<[u64; COUNTERS]>,
     /// It keeps histograms running, once the object has read one.
     reader: SetOnce<HistogramReader>,
+    /// The first QP that was read in `ROX_SCOPE_KEPT_QP`, and the object that named it.
+    kept: SetOnce<(u32, TimedQp)>,
 }
 
 impl ItemCounters {
@@ -92,15 +110,12 @@ impl ItemCounters {
             .filter(|qp| qp.number == number && Arc::ptr_eq(&qp.device, &self.device))
     }
 
-    fn sample_qp(&self, object: u32, group: ItemGroup<'_>, caller: &Caller<'_>) -> Option<()> {
+    /// Starts the histogram of a QP, and returns all that it counts.
+    fn time_qp(&self, object: u32, caller: &Caller<'_>) -> Option<TimedQp> {
         let find = || (self.find_qp(object)).filter(|qp| caller.may_inspect(qp.creator.as_ref()));
         // This is declared before `qp`, so that it is freed after the QP has been released.
         let mut spare = None;
         let mut qp = find()?;
-        if !group.counters().any(|it| Histogram::has(it.into())) {
-            group.sample(|counter| qp.counters.read(counter.into()));
-            return Some(());
-        }
         if let Some(depth) = qp.histogram_depth() {
             // The allocation may wait for reclaim, and that for a disk whose reset destroys the QP.
             drop(qp);
@@ -111,15 +126,27 @@ impl ItemCounters {
         if self.reader.as_ref().is_none() {
             self.reader.populate(self.device.histogram_readers.join());
         }
-        let histogram = qp.start_histogram(&mut spare);
-        group.sample(|counter| {
-            if Histogram::has(counter.into()) {
-                histogram?.read(counter.into())
-            } else {
-                qp.counters.read(counter.into())
-            }
-        });
+        Some(TimedQp {
+            counters: qp.counters.clone(),
+            histogram: qp.start_histogram(&mut spare),
+        })
+    }
+
+    fn sample_qp(&self, object: u32, group: ItemGroup<'_>, caller: &Caller<'_>) -> Option<()> {
+        if group.counters().any(|it| Histogram::has(it.into())) {
+            return self.time_qp(object, caller).map(|qp| qp.sample(group));
+        }
+        let qp = (self.find_qp(object)).filter(|qp| caller.may_inspect(qp.creator.as_ref()))?;
+        group.sample(|counter| qp.counters.read(counter.into()));
         Some(())
+    }
+
+    fn sample_kept(&self, object: u32, group: ItemGroup<'_>, caller: &Caller<'_>) -> Option<()> {
+        if self.kept.as_ref().is_none() {
+            self.kept.populate((object, self.time_qp(object, caller)?));
+        }
+        let (kept, qp) = self.kept.as_ref()?;
+        (*kept == object).then(|| qp.sample(group))
     }
 
     fn sample(&self, group: ItemGroup<'_>, caller: &Caller<'_>) -> Option<()> {
@@ -131,6 +158,7 @@ impl ItemCounters {
         match scope as u32 {
             abi::ROX_SCOPE_PORT => group.sample(|it| self.port_value(object as usize, it.into())),
             abi::ROX_SCOPE_QP => self.sample_qp(object, group, caller)?,
+            abi::ROX_SCOPE_KEPT_QP => self.sample_kept(object, group, caller)?,
             _ => {}
         }
         Some(())
@@ -150,6 +178,7 @@ impl Counters<Rox> for ItemCounters {
             device: rox.device.clone(),
             baselines,
             reader: SetOnce::new(),
+            kept: SetOnce::new(),
         })
     }
 

@@ -34,6 +34,10 @@ impl CompletionQueue<Rox> for CqHandle {
         self.0.resize(entries, udata)
     }
 
+    fn moderate(&self, count: u16, period_us: u16) -> Result {
+        self.0.moderate(count, period_us)
+    }
+
     fn poll(&self, polled: &mut Polled<'_>) -> Result {
         self.0.poll(polled)
     }

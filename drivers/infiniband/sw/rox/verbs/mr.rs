@@ -35,6 +35,7 @@ pub(crate) struct MrHandle(OwnedKey);
 impl MemoryRegion<Rox> for MrHandle {
     /// A GiB of small pages. An MR's lists take 16 bytes for each page that it was made for.
     const MAX_FAST_PAGES: u32 = 1 << 18;
+    const TAKES_DMABUFS: bool = true;
 
     fn register(rox: &Rox, pd: &Pd, memory: &UserMemory) -> Result<Self> {
         rox.device.keys.add_user_mr(*pd, memory).map(Self)

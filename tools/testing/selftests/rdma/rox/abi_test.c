@@ -22,6 +22,11 @@ FIELD(struct roxdv_device_attr, 32, 8, raw_offset_ns);
 FIELD(struct roxdv_device_attr, 40, 4, qp_caps);
 FIELD(struct roxdv_device_attr, 44, 4, num_counter_items);
 
+SIZE(struct roxdv_port_attr, 16);
+FIELD(struct roxdv_port_attr, 8, 4, counter_set);
+FIELD(struct roxdv_port_attr, 12, 4, flags);
+VALUE(ROXDV_PORT_OWNS_COUNTER_SET, 1);
+
 SIZE(struct roxdv_ring, 24);
 FIELD(struct roxdv_ring, 0, 8, header);
 FIELD(struct roxdv_ring, 8, 8, entries);
@@ -100,13 +105,16 @@ TEST(symbol_versions)
 		EXPECT_NE(NULL, dlvsym(RTLD_DEFAULT, *name, "ROX_1.0"))
 			TH_LOG("%s", *name);
 	}
+	EXPECT_NE(NULL, dlvsym(RTLD_DEFAULT, "roxdv_find_counter_item", "ROX_1.1"));
+	EXPECT_NE(NULL, dlvsym(RTLD_DEFAULT, "roxdv_query_port", "ROX_1.1"));
 }
 
-#define COUNTER(name) { ROX_COUNTER_##name, #name }
+#define COUNTER(name) { ROX_COUNTER_##name, ROXDV_COUNTER_##name, #name }
 
 /* Each one's place here is its number. */
 static const struct {
 	enum rox_counter number;
+	enum roxdv_counter constant;
 	const char *identifier;
 } counters[] = {
 	COUNTER(TX_PKTS),
@@ -241,6 +249,7 @@ TEST_F(device, lists_every_item)
 			const char *name = counter_name(number);
 
 			EXPECT_EQ(number, counters[number].number);
+			EXPECT_EQ(number, counters[number].constant);
 
 			ASSERT_EQ(0, roxdv_query_counter_item(self->ctx, index++, &item,
 							      sizeof(item)));
@@ -269,6 +278,10 @@ TEST_F(device, lists_every_item)
 					  format("latency_below_%lluns",
 						 (__u64)roxdv_latency_limit_ns(bucket))));
 	EXPECT_TRUE(lists_qp_item(self->ctx, index++, 0x15f, "latency_longer"));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, ROXDV_LATENCY_SENDS, "latency_sends"));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, ROXDV_LATENCY_WRITES, "latency_writes"));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, ROXDV_LATENCY_READS, "latency_reads"));
+	EXPECT_TRUE(lists_qp_item(self->ctx, index++, ROXDV_LATENCY_ATOMICS, "latency_atomics"));
 
 	EXPECT_EQ(ENOENT, roxdv_query_counter_item(self->ctx, index, &item, sizeof(item)));
 	ASSERT_EQ(0, roxdv_query_device(self->ctx, &attr, sizeof(attr)));
@@ -309,8 +322,8 @@ TEST_F(device, context_response_is_padded_with_zeros)
 	EXPECT_EQ(0, resp.rox.comp_mask);
 	EXPECT_EQ(0, resp.rox.reserved);
 	EXPECT_TRUE(all_zero(resp.newer, sizeof(resp.newer)));
-	/* QPs lack two of the counters, and have two gauges, two sums and the buckets. */
-	EXPECT_EQ(2 * ARRAY_SIZE(counters) + 2 + ROX_LATENCY_BUCKETS, resp.rox.counter_count);
+	/* QPs lack two of the counters, and have two gauges, six sums and the buckets. */
+	EXPECT_EQ(2 * ARRAY_SIZE(counters) + 6 + ROX_LATENCY_BUCKETS, resp.rox.counter_count);
 
 	/* Every process sees this table, so none may change it. */
 	desc = mmap(NULL, table->length, PROT_READ, MAP_SHARED, raw.cmd_fd, table->offset);

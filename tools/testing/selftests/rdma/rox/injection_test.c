@@ -354,6 +354,50 @@ TEST_F(pair, fatal_event)
 	EXPECT_EQ(0, run("rdma resource show qp link " A "/1 type GSI | grep -q 'state RTS'"));
 }
 
+TEST_F(pair, a_tag_chooses_qps_and_a_closed_file_ends_its_rules)
+{
+	int file = open(faults_path(A), O_WRONLY);
+	struct port *port;
+	struct pair *pair;
+
+	setenv("ROX_FAULT_TAG", "7", 1);
+	port = port_open(A, host_a.addr);
+	pair = pair_connect(port, self->port_b, OPTIONS(.type = IBV_QPT_UC));
+	ASSERT_EQ(0, only(A, "rnr tag=8"));
+	ASSERT_LT(0, dprintf(file, "drop tag=7 for=open"));
+	ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 100));
+	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 100));
+	ASSERT_TRUE(succeeds(&pair->a, 1));
+	EXPECT_TRUE(qp_counts(&pair->a, ROX_COUNTER_TX_DROP_FAULT, 1));
+	EXPECT_NE(NULL, strstr(read_file(faults_path(A)), "tag=7 for=open seen=1 hits=1"));
+
+	close(file);
+	EXPECT_TRUE(lists(A, "fault=rnr tag=8 seen=0 hits=0"));
+	EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
+}
+
+TEST_F(pair, a_rule_lasts_for_its_time)
+{
+	ASSERT_EQ(0, only(A, "drop for=3600s"));
+	EXPECT_NE(NULL, strstr(read_file(faults_path(A)), " left=359"));
+	ASSERT_EQ(0, only(A, "flap time=3600s"));
+	EXPECT_NE(NULL, strstr(read_file(faults_path(A)), "fault=flap port=1 left=359"));
+
+	/* Nothing reads the file meanwhile. */
+	ASSERT_EQ(0, only(A, "drop for=300ms"));
+	EXPECT_TRUE(transfers(&CONNECT(.timeout = 16)->a, IBV_WR_SEND, 0, 100));
+	EXPECT_STREQ("", read_file(faults_path(A)));
+}
+
+TEST_F(pair, jitter_reorders_packets)
+{
+	struct pair *pair = CONNECT(.timeout = 24);
+
+	ASSERT_EQ(0, only(A, format("delay qp=%u time=50ms jitter=50ms", QPN(&pair->a))));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_RDMA_WRITE, 0, 12 * MTU));
+	EXPECT_LT(0, qp_counted(&pair->b, ROX_COUNTER_OUT_OF_SEQUENCE));
+}
+
 TEST(rules_are_listed_however_they_were_typed)
 {
 	static const char *const rows[][2] = {
@@ -365,6 +409,8 @@ TEST(rules_are_listed_however_they_were_typed)
 		},
 		{ "delay time=1.5MS count=4",
 		  "fault=delay direction=tx count=4 time=1500000ns seen=0 hits=0" },
+		{ "delay Jitter=1ms time=2ms seed=3",
+		  "fault=delay direction=tx seed=3 time=2000000ns jitter=1000000ns seen=0 hits=0" },
 		{ "rnr opcode=write", "fault=rnr opcode=write seen=0 hits=0" },
 		{ "access", "fault=access seen=0 hits=0" },
 		{ "overrun", "fault=overrun seen=0 hits=0" },
@@ -401,6 +447,10 @@ TEST(a_bad_line_changes_nothing_and_is_explained)
 		{ "delay", EINVAL, "needs a time" },
 		{ "delay time=5", EINVAL, "is no time" },
 		{ "delay time=99999999999999999999999s", ERANGE, "at most 10s" },
+		{ "delay time=1s jitter=2s", ERANGE, "at most the delay's time" },
+		{ "drop jitter=1s", EINVAL, "no key of this fault" },
+		{ "drop for=ever", EINVAL, "is no time" },
+		{ "drop for=86401s", ERANGE, "for is at most 86400s" },
 		{ "fatal \xff", EINVAL, "not text" },
 		{ "clear\nrnr\nlose", EINVAL, "is no fault" },
 		{ "clear 999999", ENOENT, "no rule 999999" },

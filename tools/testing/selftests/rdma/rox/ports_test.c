@@ -2,6 +2,8 @@
 /* Which counter set each port gets, and that the pool gets back what it gave. */
 #include <netinet/in.h>
 
+#include <infiniband/roxdv.h>
+
 #include "lib/harness.h"
 
 /* Small enough to run out. */
@@ -26,6 +28,8 @@ static __u64 set_of(const char *device, int port)
 /* A letter a port: A if it allocated a set, D for its default, S for port 1's from the pool. */
 static const char *policy(const char *device)
 {
+	struct ibv_context *ctx = open_device(device);
+	struct roxdv_port_attr attr;
 	char letters[9] = {};
 
 	for (int port = 1; exists(format(SYSFS "/%s/ports/%d", device, port)); port++) {
@@ -33,11 +37,17 @@ static const char *policy(const char *device)
 		bool allocated = read_number(format("%s/counter_set_allocated", dir));
 		__u64 set = set_of(device, port);
 
+		REQUIRE(!roxdv_query_port(ctx, port, &attr, sizeof(attr)));
+		REQUIRE(attr.counter_set == set);
+		REQUIRE(attr.flags == (allocated ? ROXDV_PORT_OWNS_COUNTER_SET : 0));
 		if (allocated)
 			letters[port - 1] = set >= 1 && set <= POOL ? 'A' : '?';
 		else
 			letters[port - 1] = !set ? 'D' : set == set_of(device, 1) ? 'S' : '?';
 	}
+	REQUIRE(roxdv_query_port(ctx, 0, &attr, sizeof(attr)) == EINVAL);
+	REQUIRE(roxdv_query_port(ctx, strlen(letters) + 1, &attr, sizeof(attr)) == EINVAL);
+	REQUIRE(!ibv_close_device(ctx));
 	return format("%s", letters);
 }
 
@@ -332,6 +342,22 @@ static void setup(void)
 	       "link set bridged2 master bridge0");
 	set_pool(POOL);
 	atexit(restore_pool);
+}
+
+TEST(an_item_is_found_by_its_name)
+{
+	struct roxdv_counter_item item;
+	struct ibv_context *ctx;
+
+	device_create(PREFIX "named", "lo", "");
+	ctx = open_device(PREFIX "named");
+	ASSERT_EQ(0, roxdv_find_counter_item(ctx, 1, "RX_Bytes", &item, sizeof(item)));
+	EXPECT_EQ(roxdv_port_item(1, ROXDV_COUNTER_RX_BYTES), item.item);
+	ASSERT_EQ(0, roxdv_find_counter_item(ctx, 0, "tx_bytes", &item, sizeof(item)));
+	EXPECT_EQ(roxdv_qp_item(0, ROXDV_COUNTER_TX_BYTES), item.item);
+	EXPECT_EQ(ENOENT, roxdv_find_counter_item(ctx, 2, "tx_bytes", &item, sizeof(item)));
+	EXPECT_EQ(ENOENT, roxdv_find_counter_item(ctx, 1, "tx_byte", &item, sizeof(item)));
+	ASSERT_EQ(0, config_remove(PREFIX "named"));
 }
 
 TEST_MAIN(setup, "rdma", "rmmod", "CONFIG_BONDING", "CONFIG_BRIDGE")

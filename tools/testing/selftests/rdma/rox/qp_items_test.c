@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Who can read a QP's items, its histogram, and the counters of "rdma statistic qp". */
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -98,7 +99,7 @@ TEST_F(pair, only_live_qps_of_the_device_have_samples)
 	EXPECT_FALSE(has_sample(self->port_a, item | 1ULL << 40));
 	EXPECT_FALSE(has_sample(self->port_a, item | 1ULL << 48));
 	EXPECT_FALSE(has_sample(self->port_a, item | ROX_COUNTER_RX_DROP_UNKNOWN_QP));
-	EXPECT_FALSE(has_sample(self->port_a, item | (ROXDV_LATENCY_REQUESTS - 1)));
+	EXPECT_FALSE(has_sample(self->port_a, item | (ROXDV_LATENCY_SENDS - 1)));
 	EXPECT_FALSE(has_sample(self->port_a, item | (ROXDV_LATENCY_REQUESTS + HISTOGRAM_ITEMS)));
 	EXPECT_TRUE(has_sample(self->port_a, roxdv_gsi_item(1, ROX_COUNTER_TX_PKTS)));
 	EXPECT_FALSE(has_sample(self->port_a, roxdv_gsi_item(2, ROX_COUNTER_TX_PKTS)));
@@ -132,6 +133,62 @@ TEST_F(pair, only_the_owner_and_the_administrator_can_read)
 	ASSERT_EQ(0, seteuid(NOBODY));
 	EXPECT_TRUE(has_sample(second, item));
 	ASSERT_EQ(0, seteuid(0));
+}
+
+/* Returns whether a new process can read @item, perhaps from a PID namespace of its own. */
+static bool another_process_reads(uint64_t item, bool is_contained)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		REQUIRE(!seteuid(0) && !(is_contained && unshare(CLONE_NEWPID)) && !setuid(NOBODY));
+		if (!fork())
+			_exit(has_sample(port_open(DEVICE_A, host_a.addr), item) ? 10 : 11);
+		REQUIRE(wait(&status) > 0);
+		_exit(WEXITSTATUS(status));
+	}
+	REQUIRE(waitpid(child, &status, 0) == child && WEXITSTATUS(status) >= 10);
+	return WEXITSTATUS(status) == 10;
+}
+
+TEST_F(pair, a_user_reads_the_qps_of_their_other_processes)
+{
+	struct pair *pair;
+
+	ASSERT_EQ(0, seteuid(NOBODY));
+	pair = UNCONNECTED();
+	EXPECT_TRUE(another_process_reads(item_of(&pair->a, ROX_COUNTER_TX_PKTS), false));
+	EXPECT_FALSE(another_process_reads(item_of(&pair->a, ROX_COUNTER_TX_PKTS), true));
+	EXPECT_FALSE(another_process_reads(item_of(self->a, ROX_COUNTER_TX_PKTS), false));
+	ASSERT_EQ(0, seteuid(0));
+}
+
+TEST_F(pair, a_kept_qp_is_read_after_it_has_gone)
+{
+	static const __u16 counters[] = {
+		ROXDV_COUNTER_DELIVERED_BYTES, ROXDV_LATENCY_SENDS, ROXDV_LATENCY_WRITES,
+		ROXDV_LATENCY_READS, ROXDV_LATENCY_ATOMICS, ROXDV_LATENCY_REQUESTS,
+	};
+	static const uint64_t expected[] = { 600, 1, 2, 3, 1, 7 };
+	struct pair *pair = CONNECT(.every_operation = true);
+	uint64_t items[ARRAY_SIZE(counters)], values[ARRAY_SIZE(counters)];
+
+	for (int i = 0; i < ARRAY_SIZE(counters); i++)
+		items[i] = roxdv_kept_qp_item(pair->a.qp->qp_num, counters[i]);
+	ASSERT_TRUE(has_sample(self->port_a, items[0]));
+	EXPECT_FALSE(has_sample(self->port_a, roxdv_kept_qp_item(self->a->qp->qp_num, 0)));
+
+	ASSERT_TRUE(takes_turns(&pair->a, IBV_WR_SEND_WITH_IMM, 1, 100));
+	ASSERT_TRUE(takes_turns(&pair->a, IBV_WR_RDMA_WRITE, 2, 100));
+	ASSERT_TRUE(takes_turns(&pair->a, IBV_WR_RDMA_READ, 3, 100));
+	ASSERT_TRUE(transfers(&pair->a, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8));
+	pair_destroy(pair);
+	ASSERT_EQ(0, ibv_read_counters_ex(self->port_a->counters, items, values, NULL,
+					  ARRAY_SIZE(items), 0));
+	for (int i = 0; i < ARRAY_SIZE(values); i++)
+		EXPECT_EQ(expected[i], values[i]);
+	EXPECT_FALSE(has_sample(port_open(DEVICE_A, host_a.addr), items[0]));
 }
 
 TEST_F(pair, a_drop_counts_for_its_qp)

@@ -42,7 +42,7 @@ pub(crate) fn receive(qp: &Qp, bh: &BhDisabled, role: Role, batch: &mut RxBatch<
             Opcode::Kind(PacketSummary::from(&packet.body).kind),
             Opcode::Bth(u8::from_be_bytes(opcode)),
         ];
-        match (qp.device.injector).evaluate(Site::Rx, qp.number, port, &opcodes) {
+        match (qp.device.injector).evaluate(Site::Rx, qp, port, &opcodes) {
             None => pass(),
             Some(Effect::Refuse) => qp.count_drop_at(port, Counter::RxDropFault, 1),
             Some(Effect::Corrupt) => {

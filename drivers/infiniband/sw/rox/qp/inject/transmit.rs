@@ -86,7 +86,7 @@ impl OwnedPacket {
             Opcode::Kind(PacketSummary::from(&self.headers).kind),
             Opcode::Bth(self.headers.as_bytes().first().copied().unwrap_or_default()),
         ];
-        let effect = (qp.device.injector).evaluate(Site::Tx, qp.number, endpoint.port(), &opcodes);
+        let effect = (qp.device.injector).evaluate(Site::Tx, qp, endpoint.port(), &opcodes);
         let counter = match effect {
             None => return self.send(qp, tx, false),
             Some(Effect::Refuse) => Counter::TxDropFault,

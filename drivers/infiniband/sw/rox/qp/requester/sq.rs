@@ -255,12 +255,13 @@ impl<P> SendQueue for SqView<'_, P> {
     #[inline]
     fn complete(&mut self, status: Status) {
         let qp = self.qp;
-        if let Some(histogram) = qp.histogram() {
-            histogram.completed(self.wqes.oldest(), status == Status::Success);
-        }
         let Some(oldest) = self.wqes.get(self.wqes.oldest()) else {
             return;
         };
+        if let Some(histogram) = qp.histogram() {
+            let opcode = oldest.header.cqe_opcode();
+            histogram.completed(self.wqes.oldest(), opcode, status == Status::Success);
+        }
         let is_reported = status != Status::Success || oldest.header.signaled || qp.signal_all;
         if !is_reported {
             self.wqes.omit_completion(&qp.sq);
@@ -349,6 +350,9 @@ impl<P: Payload> ResponseSink for SqView<'_, &mut P> {
     #[inline]
     fn place(&mut self, from: u32, length: u32, to: u32) -> Result<(), PlaceError> {
         let (keys, buffer) = (self.keys(), Self::destination(self.qp, self.wqes)?);
+        if let Some(strict) = &self.qp.strict {
+            return strict.place_response((keys, buffer), (self.payload, from), to, length);
+        }
         let destination = BufferCursor::new(buffer, keys, Access::LOCAL_WRITE, to, length);
         mr::copy(destination, self.payload, from)
     }

@@ -132,7 +132,8 @@ impl RecvHalf {
         while let Some(packet) = early.seek(self.responder.position()) {
             let (burst, position) = (&packet.headers, self.responder.position());
             is_unfinished = budget.is_spent();
-            self.waits_for_responses |= !is_unfinished && self.overtakes_read(burst);
+            self.waits_for_responses |=
+                !is_unfinished && self.overtakes_read(burst) && qp.strict.is_none();
             if is_unfinished || self.waits_for_responses {
                 break;
             }

@@ -85,6 +85,9 @@ impl PendingResponses<'_> {
         let Some(answer) = self.responder.peek(limit.min(ACK_INTERVAL)) else {
             return true;
         };
+        if (self.queue.qp.strict.as_ref()).is_some_and(|strict| strict.holds_up(&answer)) {
+            return false;
+        }
         let (source, length) = ([reth_range(&answer.source)], answer.source.length);
         budget.spend(length);
         if length != 0 {

@@ -112,6 +112,16 @@ impl<'a, P> RqView<'a, P> {
             .keys(&self.qp.recv.waiter, self.mr_cache, &self.endpoint.stats)
     }
 
+    /// Returns the keys that a receive WQE can use, which for an SRQ are those of its own PD.
+    #[inline]
+    pub(super) fn receive_keys(&self) -> KeyScope<'a> {
+        let pd = match &self.qp.rq {
+            WorkQueue::Shared(srq, _) => srq.pd,
+            _ => self.qp.pd,
+        };
+        KeyScope { pd, ..self.keys() }
+    }
+
     #[inline]
     fn is_injected(&self, site: Site) -> bool {
         self.request.is_some() && inject::denies(self.qp, site, &self.endpoint.stats, self.request)
@@ -153,6 +163,43 @@ impl<'a, P: Payload> RqView<'a, &mut P> {
     pub(super) fn execute(&mut self, responder: &mut Responder, burst: &'a Burst) -> Outcome {
         self.request = Some(burst);
         responder.receive(self, burst)
+    }
+
+    /// Copies `length` bytes from `from` in the payload to `target`.
+    #[inline]
+    pub(super) fn copy(
+        &mut self,
+        from: u32,
+        length: u32,
+        target: Target,
+    ) -> Result<(), PlaceError> {
+        let qp = self.qp;
+        let sge;
+        let destination = match target {
+            Target::Receive { offset } => {
+                let keys = self.receive_keys();
+                let wqe = self.wqes.get(self.wqes.oldest());
+                let buffer = wqe.ok_or(PlaceError::Device)?.buffer(&qp.rq);
+                BufferCursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)
+            }
+            Target::Memory { address, rkey } => {
+                sge = [Sge {
+                    addr: address,
+                    length,
+                    lkey: rkey,
+                }];
+                BufferCursor::new(
+                    Buffer::Keyed(&sge),
+                    self.keys(),
+                    Access::REMOTE_WRITE,
+                    0,
+                    length,
+                )
+            }
+        };
+        // The target may poll for this message, and then read what earlier ones wrote.
+        smp_mb(Write);
+        mr::copy(destination, self.payload, from)
     }
 }
 
@@ -214,6 +261,10 @@ impl<P> ReceiveQueue for RqView<'_, P> {
                 .unwrap_or(0),
             ..Default::default()
         };
+        let cqe = qp
+            .strict
+            .as_ref()
+            .map_or(cqe, |strict| strict.complete(cqe));
         let kernel = request.token.map(|token| KernelCqe { token, network });
         let info = CqeInfo {
             solicited: completion.solicited,
@@ -229,6 +280,9 @@ impl<P> ReceiveQueue for RqView<'_, P> {
             Transfer::Read => Operation::RemoteRead,
         };
         self.qp.comp_cntrs.count(operation, bytes);
+        if let (Some(strict), Transfer::Read) = (&self.qp.strict, transfer) {
+            strict.end_read();
+        }
     }
 
     #[inline]
@@ -255,37 +309,22 @@ impl<P: Payload> Sink for RqView<'_, &mut P> {
 
     #[inline]
     fn place(&mut self, from: u32, length: u32, target: Target) -> Result<(), PlaceError> {
-        let qp = self.qp;
-        let sge;
-        let destination = match target {
-            Target::Receive { offset } => {
-                let pd = match &qp.rq {
-                    WorkQueue::Shared(srq, _) => srq.pd,
-                    _ => qp.pd,
-                };
-                let keys = KeyScope { pd, ..self.keys() };
-                let wqe = self.wqes.get(self.wqes.oldest());
-                let buffer = wqe.ok_or(PlaceError::Device)?.buffer(&qp.rq);
-                BufferCursor::new(buffer, keys, Access::LOCAL_WRITE, offset, length)
-            }
-            Target::Memory { address, rkey } => {
-                sge = [Sge {
-                    addr: address,
-                    length,
-                    lkey: rkey,
-                }];
-                BufferCursor::new(
-                    Buffer::Keyed(&sge),
-                    self.keys(),
-                    Access::REMOTE_WRITE,
-                    0,
-                    length,
-                )
-            }
-        };
-        // The target may poll for this message, and then read what earlier ones wrote.
-        smp_mb(Write);
-        mr::copy(destination, self.payload, from)
+        if let Some(strict) = &self.qp.strict {
+            return self.place_strictly(strict, from, length, target);
+        }
+        self.copy(from, length, target)
+    }
+
+    #[inline]
+    fn may_begin_read(&self) -> bool {
+        (self.qp.strict.as_ref()).is_none_or(|strict| strict.may_begin_read())
+    }
+
+    #[inline]
+    fn begin_read(&mut self) {
+        if let Some(strict) = &self.qp.strict {
+            strict.begin_read();
+        }
     }
 
     fn atomic(&mut self, reth: &Reth, atomic: Atomic) -> Result<u64, PlaceError> {

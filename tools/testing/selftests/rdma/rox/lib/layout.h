@@ -36,11 +36,24 @@ FIELD(struct rox_alloc_ucontext_resp, 48, 4, counter_count);
 FIELD(struct rox_alloc_ucontext_resp, 52, 4, counter_desc_size);
 FIELD(struct rox_alloc_ucontext_resp, 56, 4, qp_caps);
 
-SIZE(struct rox_query_device_resp, 16);
+SIZE(struct rox_query_device_resp, 48);
 FIELD(struct rox_query_device_resp, 0, 8, comp_mask);
 FIELD(struct rox_query_device_resp, 8, 8, raw_offset_ns);
+FIELD(struct rox_query_device_resp, 16, 32, ports);
 VALUE(ROX_QUERY_DEVICE_RAW_OFFSET, 1);
 VALUE(ROX_QUERY_DEVICE_UNREPORTED, 2);
+VALUE(ROX_QUERY_DEVICE_PORTS, 8);
+
+SIZE(struct rox_port_desc, 4);
+FIELD(struct rox_port_desc, 0, 2, counter_set);
+FIELD(struct rox_port_desc, 2, 2, flags);
+VALUE(ROX_PORT_OWNS_COUNTER_SET, 1);
+
+SIZE(struct rox_create_qp, 24);
+FIELD(struct rox_create_qp, 0, 8, fault_tag);
+FIELD(struct rox_create_qp, 8, 8, seed);
+FIELD(struct rox_create_qp, 16, 4, flags);
+VALUE(ROX_CREATE_QP_STRICT, 1);
 
 VALUE(ROX_CLOCK_GONE, 1);
 
@@ -184,6 +197,10 @@ FIELD(struct rox_cqe, 33, 1, status);
 FIELD(struct rox_cqe, 34, 1, port_num);
 FIELD(struct rox_cqe, 35, 1, flags);
 FIELD(struct rox_cqe, 36, 1, packet_type);
+FIELD(struct rox_cqe, 37, 1, scatter_length);
+FIELD(struct rox_cqe, 40, 8, scatter_addr);
+FIELD(struct rox_cqe, 48, 4, scatter_lkey);
+FIELD(struct rox_cqe, 52, 12, scatter_data);
 
 VALUE(ROX_COMP_CNTR_REQUESTS, 0);
 VALUE(ROX_COMP_CNTR_BYTES, 1);
@@ -209,6 +226,7 @@ VALUE(ROX_OBJECT_PORT_SHIFT, 24);
 
 VALUE(ROX_SCOPE_PORT, 0);
 VALUE(ROX_SCOPE_QP, 1);
+VALUE(ROX_SCOPE_KEPT_QP, 2);
 
 VALUE(ROX_UNIT_PACKETS, 0);
 VALUE(ROX_UNIT_BYTES, 1);
@@ -216,6 +234,10 @@ VALUE(ROX_UNIT_MESSAGES, 2);
 VALUE(ROX_UNIT_EVENTS, 3);
 VALUE(ROX_UNIT_NANOSECONDS, 4);
 
+VALUE(ROX_LATENCY_SENDS, 0xfa);
+VALUE(ROX_LATENCY_WRITES, 0xfb);
+VALUE(ROX_LATENCY_READS, 0xfc);
+VALUE(ROX_LATENCY_ATOMICS, 0xfd);
 VALUE(ROX_LATENCY_REQUESTS, 0xfe);
 VALUE(ROX_LATENCY_SUM_NS, 0xff);
 VALUE(ROX_LATENCY_FIRST_BUCKET, 0x100);
