@@ -9,10 +9,10 @@ const HEADERS: &str = "
 #include <rdma/rdma_netlink.h>
 ";
 
-const FUNCTIONS: &str = "roxdv_(is_supported|query_device|query_counter_item|(port|qp|gsi)_item|\
-    get_clock_info|ticks_to_ns)|___ibv_query_port|ibv_((get|free)_device_list|get_device_index|\
-    (open|close)_device|(create|destroy)_counters|read_counters_ex|query_rt_values_ex|\
-    query_gid_ex|port_state_str)";
+const FUNCTIONS: &str = "roxdv_(is_supported|query_device|query_counter_item|(port|gsi)_item|\
+    (kept_)?qp_item|get_clock_info|ticks_to_ns)|___ibv_query_port|ibv_((get|free)_device_list|\
+    get_device_index|(open|close)_device|(create|destroy)_counters|read_counters_ex|\
+    query_rt_values_ex|query_gid_ex|port_state_str)";
 
 const CONSTANTS: &str = "roxdv_.*|ROXDV_.*|ibv_(values_mask|qp_type|qp_state)|\
     rdma_nldev_(command|attr)|RDMA_NL_NLDEV";

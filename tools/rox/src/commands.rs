@@ -11,11 +11,13 @@ mod export;
 mod fault;
 mod filter;
 mod manual;
+mod run;
 mod set;
 mod show;
 mod top;
 
 use anyhow::Result;
+use std::process::ExitCode;
 
 /// Manage and watch rox, the software RoCEv2 device
 ///
@@ -30,6 +32,7 @@ Examples:
   rox add rox0 eth0
   rox counters rox0 tx_bytes rx_bytes --watch
   rox top
+  rox run --strict -- ./program
   rox doctor ib_write_bw
   rox fault set rox0 drop --share 1%"
 )]
@@ -47,6 +50,7 @@ enum Command {
     Show(show::Show),
     Counters(counters::Counters),
     Top(top::Top),
+    Run(run::Run),
     Clock(clock::Clock),
     Fault(fault::Fault),
     Export(export::Export),
@@ -56,8 +60,9 @@ enum Command {
 }
 
 impl Rox {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         match self.command {
+            Command::Run(it) => return it.run(),
             Command::Add(it) => it.run(),
             Command::Del(it) => it.run(),
             Command::Set(it) => it.run(),
@@ -70,7 +75,8 @@ impl Rox {
             Command::Doctor(it) => it.run(),
             Command::Completions(it) => it.run(),
             Command::Manual(it) => it.run(),
-        }
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -85,7 +91,7 @@ mod tests {
         let examples: Vec<_> = help.lines().filter(|it| it.starts_with("  rox ")).collect();
         assert!(!examples.is_empty(), "{command} has no example");
         for example in examples {
-            let words = example.split(['|', '>']).next().unwrap().split_whitespace();
+            let words = shlex::split(example.split(['|', '>']).next().unwrap()).unwrap();
             if let Err(error) = Rox::try_parse_from(words) {
                 panic!("{example}: {error}");
             }

@@ -6,7 +6,7 @@ use crate::{
     kernel::{self, failure, netlink, verbs},
     name::Name,
 };
-use anyhow::{bail, ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 use std::{fs, ops::RangeInclusive, path::PathBuf};
 
 pub use netlink::Link as Device;
@@ -46,6 +46,11 @@ impl Device {
             bail!("{name} is not a rox device, or has no file in /dev/infiniband; {remedy}");
         }
         bail!("there is no device \"{name}\"; {remedy}")
+    }
+
+    pub fn with_index(index: u32) -> Result<Self> {
+        let device = links()?.into_iter().find(|it| it.index == index);
+        device.with_context(|| format!("device {index} is not in this network namespace"))
     }
 
     /// Returns the devices with these names, once each, or all if there are no names.

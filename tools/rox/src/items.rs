@@ -10,6 +10,25 @@ use crate::{
 use anyhow::{bail, Result};
 use wildmatch::WildMatch;
 
+/// The counters of rxe that rox calls otherwise, and the nearest in meaning.
+const RXE_NAMES: [(&str, &str); 15] = [
+    ("sent_pkts", "tx_pkts"),
+    ("rcvd_pkts", "rx_pkts"),
+    ("sent_bytes", "tx_bytes"),
+    ("rcvd_bytes", "rx_bytes"),
+    ("out_of_seq_request", "out_of_sequence"),
+    ("rcvd_rnr_err", "rx_nak_rnr"),
+    ("send_rnr_err", "tx_nak_rnr"),
+    ("rcvd_seq_err", "packet_seq_err"),
+    ("retry_exceeded_err", "req_transport_retries_exceeded"),
+    ("retry_rnr_exceeded_err", "req_rnr_retries_exceeded"),
+    ("completer_retry_err", "local_ack_timeout_err"),
+    ("send_err", "tx_drop_stack"),
+    ("rdma_sends", "latency_sends of a QP"),
+    ("rdma_recvs", "rx_send_requests"),
+    ("link_downed", "the port's counters/link_downed in sysfs"),
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter {
     pub number: u16,
@@ -137,15 +156,36 @@ impl Catalog {
         if self.port.iter().any(|it| it.matches(pattern)) {
             bail!("only ports count {shown}; leave out --qp and --pid");
         }
-        let nearest = (self.port.iter().chain(&self.qp))
-            .map(|it| (strsim::damerau_levenshtein(pattern, &it.name), &it.name))
-            .min();
-        match nearest {
-            Some((..=3, name)) => {
-                bail!("there is no item \"{shown}\"; try {name}, or see \"rox counters --list\"")
-            }
-            _ => bail!("there is no item \"{shown}\"; see \"rox counters --list\""),
+        let list = "see \"rox counters --list\"";
+        if let Some((_, ours)) = RXE_NAMES.iter().find(|(theirs, _)| *theirs == pattern) {
+            bail!("{shown} is rxe's name; try {ours}, or {list}");
         }
+        match &self.near(pattern)[..] {
+            [] => bail!("there is no item \"{shown}\"; {list}"),
+            near => bail!(
+                "there is no item \"{shown}\"; try {}, or {list}",
+                near.join(" or ")
+            ),
+        }
+    }
+
+    /// Returns a few names that have `typed` in them, or else one of which it is a misspelling.
+    fn near(&self, typed: &str) -> Vec<&str> {
+        let of_qps = self.qp.iter().filter(|it| !self.port.contains(it));
+        let names = self.port.iter().chain(of_qps).map(|it| it.name.as_str());
+        let stem = if typed == "retx" { "retrans" } else { typed };
+        let containing: Vec<_> = names
+            .clone()
+            .filter(|it| it.contains(stem))
+            .take(4)
+            .collect();
+        if !containing.is_empty() {
+            return containing;
+        }
+        let nearest = names
+            .map(|it| (strsim::damerau_levenshtein(typed, it), it))
+            .min();
+        Vec::from_iter(nearest.filter(|it| it.0 <= 3).map(|it| it.1))
     }
 }
 
@@ -185,6 +225,8 @@ mod tests {
     fn a_refusal_names_the_remedy() {
         let refusal = |scope, typed| select(scope, typed).unwrap_err();
         assert!(refusal(Scope::Port, "tx_byte").contains("try tx_bytes,"));
+        assert!(refusal(Scope::Port, "pkts").contains("try tx_pkts or rx_pkts,"));
+        assert!(refusal(Scope::Port, "sent_pkts").contains("rxe's name; try tx_pkts,"));
         assert!(refusal(Scope::Port, "latency_requests").contains("with --qp"));
         assert!(refusal(Scope::Qp, "tx_pkts").contains("leave out --qp"));
         assert!(refusal(Scope::Port, "\x1b[2J").contains(r#""\x1b[2j"; see"#));

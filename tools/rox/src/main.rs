@@ -2,6 +2,7 @@
 
 //! The `rox` command. `Documentation/infiniband/rox/command.rst` is its manual.
 
+mod arguments;
 mod commands;
 mod device;
 mod items;
@@ -13,7 +14,6 @@ mod output;
 mod parse;
 mod repeat;
 
-use clap::Parser;
 use std::{fmt::Display, io, io::Write, process::ExitCode};
 
 /// Tells the user something that is no part of a command's output.
@@ -23,8 +23,10 @@ fn note(message: impl Display) {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = commands::Rox::parse().run() else {
-        return ExitCode::SUCCESS;
+    let command = arguments::parse::<commands::Rox>(std::env::args_os().collect());
+    let error = match command.unwrap_or_else(|usage| usage.exit()).run() {
+        Ok(status) => return status,
+        Err(error) => error,
     };
     // A reader such as `head` has had enough.
     if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {

@@ -103,7 +103,7 @@ impl Meter {
             .map_err(|error| failure(format_args!("list the QPs of {}", self.device.name), error))
     }
 
-    /// Fails unless the counters of other processes' QPs can be read. The driver would just give no
+    /// Fails unless the counters of other users' QPs can be read. The driver would just give no
     /// samples, as for a QP that has gone, so this tries one that lasts as long as the device.
     pub fn require_qp_access(&mut self) -> Result<()> {
         let counter = self.catalog.select(Scope::Qp, &["tx_pkts"])?;
@@ -162,7 +162,9 @@ pub struct Unprivileged;
 
 impl fmt::Display for Unprivileged {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("reading the counters of QPs needs CAP_NET_ADMIN; run this as root")
+        out.write_str(
+            "reading the counters of other users' QPs needs CAP_NET_ADMIN; run this as root",
+        )
     }
 }
 

@@ -10,7 +10,7 @@ source ktap.sh
 # shellcheck source=tools/vm/tests/command/lib.sh
 source command/lib.sh
 
-(($#)) || set -- help devices traffic kernel_user libraries doctor walkthroughs unloaded
+(($#)) || set -- help devices traffic run kernel_user libraries doctor walkthroughs unloaded
 for part; do
 	# shellcheck source=/dev/null
 	source "command/$part.sh"

@@ -18,7 +18,7 @@ use std::collections::HashMap;
 /// List counters, read them, or watch their rates
 ///
 /// A value is the total since the port or the QP was made. A rate comes from the times at which
-/// the driver took two samples. Reading a QP's counters needs CAP_NET_ADMIN.
+/// the driver took two samples. Reading the counters of another user's QP needs CAP_NET_ADMIN.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -146,7 +146,6 @@ impl Reader {
     fn samples(&mut self, filter: &Filter) -> Result<Vec<Row>> {
         self.meter.device.follow_renaming()?;
         let subjects: Vec<(Object, Option<u32>, Option<Qp>)> = if filter.names_qps() {
-            self.meter.require_qp_access()?;
             let qps = self.meter.qps()?.into_iter().filter(|it| filter.has_qp(it));
             qps.map(|qp| ((&qp).into(), qp.port, Some(qp))).collect()
         } else {
@@ -254,7 +253,15 @@ impl Counters {
             _ => reader.samples(&self.filter),
         })?;
         let qps: Vec<_> = rows.iter().filter_map(|it| it.qp.as_ref()).collect();
-        self.filter.require_qps(&devices, &qps)?;
+        if let Err(missing) = self.filter.require_qps(&devices, &qps) {
+            // It may be there, and be another user's.
+            for reader in &mut readers {
+                if (reader.meter.qps()?.iter()).any(|it| self.filter.has_qp(it)) {
+                    reader.meter.require_qp_access()?;
+                }
+            }
+            return Err(missing);
+        }
 
         if !is_watching {
             printer.hidden.extend(["change", "rate"]);

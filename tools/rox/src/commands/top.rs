@@ -15,7 +15,7 @@ use std::io::{stdin, stdout, IsTerminal};
 /// Watch QPs, with their processes, peers, rates, retransmissions and latency
 ///
 /// Rates and latency are those of the last interval. Latency is the time from a send request's
-/// doorbell to its completion. This needs CAP_NET_ADMIN.
+/// doorbell to its completion. Without CAP_NET_ADMIN, it shows only your own QPs.
 ///
 /// Up and Down choose a QP, and Enter shows its counters. Left and Right choose what to sort by,
 /// r reverses the order, i hides idle QPs, Space pauses and q quits.

@@ -146,9 +146,19 @@ impl Qp {
     /// Each port has a QP with this number.
     pub const GSI: u32 = 1;
 
-    fn parse(entry: Attributes<'_>) -> Option<Self> {
+    pub fn type_name(qp_type: u32) -> &'static str {
         const IB_QPT_GSI: u32 = 1;
 
+        match qp_type {
+            IB_QPT_GSI => "GSI",
+            sys::IBV_QPT_RC => "RC",
+            sys::IBV_QPT_UC => "UC",
+            sys::IBV_QPT_UD => "UD",
+            _ => "UNKNOWN",
+        }
+    }
+
+    fn parse(entry: Attributes<'_>) -> Option<Self> {
         let details: Vec<Name> = (entry.all(sys::RDMA_NLDEV_ATTR_DRIVER))
             .flat_map(|table| table.names(sys::RDMA_NLDEV_ATTR_DRIVER_STRING))
             .collect();
@@ -160,13 +170,7 @@ impl Qp {
         Some(Self {
             number: entry.u32(sys::RDMA_NLDEV_ATTR_RES_LQPN)?,
             port: entry.u32(sys::RDMA_NLDEV_ATTR_PORT_INDEX),
-            kind: match entry.u8(sys::RDMA_NLDEV_ATTR_RES_TYPE)? {
-                IB_QPT_GSI => "GSI",
-                sys::IBV_QPT_RC => "RC",
-                sys::IBV_QPT_UC => "UC",
-                sys::IBV_QPT_UD => "UD",
-                _ => "UNKNOWN",
-            },
+            kind: Self::type_name(entry.u8(sys::RDMA_NLDEV_ATTR_RES_TYPE)?),
             state: match entry.u8(sys::RDMA_NLDEV_ATTR_RES_STATE)? {
                 sys::IBV_QPS_RESET => "RESET",
                 sys::IBV_QPS_INIT => "INIT",
@@ -188,7 +192,7 @@ impl Qp {
     }
 }
 
-fn process_name(pid: u32) -> Option<Name> {
+pub fn process_name(pid: u32) -> Option<Name> {
     let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
     line.strip_suffix(b"\n").map(Name::from)
 }

@@ -191,6 +191,11 @@ pub fn qp_item(qp: u32, counter: u16) -> u64 {
     unsafe { sys::roxdv_qp_item(qp, counter) }
 }
 
+pub fn kept_qp_item(qp: u32, counter: u16) -> u64 {
+    // SAFETY: This is arithmetic.
+    unsafe { sys::roxdv_kept_qp_item(qp, counter) }
+}
+
 pub fn gsi_item(port: u32, counter: u16) -> u64 {
     // SAFETY: This is arithmetic.
     unsafe { sys::roxdv_gsi_item(port, counter) }

@@ -80,6 +80,8 @@ check "counters: names in CSV" names_in_csv
 check "counters: names in a table" names_in_a_table
 check "counters: a reader that leaves" closed_pipe
 check "counters: an unknown item" refuses '*no item "tx_byte"; try tx_bytes*' rox counters busy tx_byte
+check "counters: part of a name" refuses '*try tx_retransmitted_pkts or roce_adp_retrans,*' \
+	rox counters busy retrans
 check "counters: an unknown port" refuses "busy has no port 3; choose from 1, 2" rox counters busy -p 3
 check "counters: an unknown QP" refuses "there is no such QP $peer_qp on busy; *" \
 	rox counters busy --qp "$peer_qp"

@@ -56,8 +56,6 @@ unprivileged() {
 	refuses "not permitted to add bad; run this as root" as_nobody rox add bad one2
 	refuses "not permitted to remove two; run this as root" as_nobody rox del two
 	refuses "not permitted to * faults of two; run this as root" as_nobody rox fault list
-	refuses "*needs CAP_NET_ADMIN; run this as root" as_nobody rox top
-	refuses "*needs CAP_NET_ADMIN; run this as root" as_nobody unshare --map-root-user rox top
 	expect 0 "rox: not permitted*as root"$'\n''{*"gso":null*"interface":"one1"*' \
 		as_nobody rox show --json
 }

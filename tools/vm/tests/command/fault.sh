@@ -18,9 +18,9 @@ drop_is_resent() {
 every_key() {
 	holds '.faults | map(del(.id)) == [{device: "busy", fault: "delay", direction: "rx", qp: 5,
 		port: 2, opcode: "read", nth: 3, share_percent: 0.25, seed: 7, count: 9,
-		time_ns: 1500000, seen: 0, hits: 0}]' \
+		time_ns: 1500000, seen: 0, hits: 0, jitter_ns: 1000, left_ns: null, tag: null}]' \
 		rox fault set busy delay --direction rx --qp 5 --port 2 --opcode read --nth 3 \
-		--share "0.25 %" --seed 7 --count 9 --time 1.5ms --json
+		--share "0.25 %" --seed 7 --count 9 --time 1.5ms --jitter 1us --json
 }
 
 clear_by_id() {
@@ -49,12 +49,38 @@ port_is_down() {
 flap() {
 	expect 0 "" rox fault set busy flap --port 2 --time 1h
 	wait_for port_is_down
+	holds '.faults | map([.fault, .port, .left_ns > 3e12]) == [["flap", 2, true]]' \
+		rox fault list --json
+}
+
+has_no_rules() {
+	[[ $(rox fault list --json) == '{"faults":[]}' ]]
+}
+
+lasts_for_a_time() {
+	holds '.faults[0].left_ns | . > 0 and . <= 1e9' rox fault set busy drop --port 2 --for 1s --json
+	wait_for has_no_rules
+}
+
+cannot_strike() {
+	expect 0 "rox: rule * cannot strike yet: busy has no QP 99999;*" rox fault set busy drop --qp 99999
+	expect 0 "rox: rule * cannot strike yet: access * set the rule on its peer*" \
+		rox fault set busy access --qp "$qp"
+	expect 0 "*no QP 99999*on its peer*" rox fault list busy
+	rox fault clear busy
+	# The peer does get WRITEs.
+	expect 0 "DEVICE*" rox fault set "$ODD_DEVICE" access --qp "$peer_qp" --nth 1000000000
+	rox fault clear "$ODD_DEVICE"
 }
 
 check "fault: a drop strikes" drop_is_resent
 check "fault: every key comes back" every_key
 check "fault: clear by id" clear_by_id
 check "fault: too many rules, and clearing all" too_many_rules
+check "fault: a rule that ends" lasts_for_a_time
+check "fault: a rule that cannot strike says so" cannot_strike
 check "fault: a flap" flap
 check "fault: an option of another kind" refuses "--time means nothing to drop; *" \
 	rox fault set busy drop --time 1s
+check "fault: a delay that is too long" refuses "a delay lasts at most 10s; *" \
+	rox fault set busy delay --time 11s

@@ -10,6 +10,14 @@ follow() {
 	timeout 300 bash -e "$work/steps" 2>&1 </dev/null
 }
 
+finds_the_bug() {
+	local output
+	output=$(cd ../../.. && follow "Finding a bug that a card would find") ||
+		{ echo "$output" && return 1; }
+	matches "$output" 'The peer has "swordfish".?The peer has "".*'"$(
+		)request 42: buffer-changed: *status 1"$'\n''The peer has "swordfish".?status 0'
+}
+
 finds_the_qp() {
 	local output lossy pattern
 	output=$(follow "Finding the QP that retransmits") || { echo "$output" && return 1; }
@@ -32,5 +40,6 @@ tests_a_program() {
 		)*retry counter exceeded*state*down*"
 }
 
+check "walk-through: a bug that a card would find" finds_the_bug
 check "walk-through: the QP that retransmits" finds_the_qp
 check "walk-through: a wrapping clock and a failing link" tests_a_program

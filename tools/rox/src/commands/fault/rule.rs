@@ -5,12 +5,13 @@
 //! The driver checks too, but gives its reasons only to the kernel's log.
 
 use crate::parse::{self, word_for};
-use anyhow::{ensure, Result};
-use clap::ValueEnum;
+use anyhow::{ensure, Context, Result};
+use clap::{Args, FromArgMatches, ValueEnum};
 use std::time::Duration;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_FLAP: Duration = Duration::from_secs(3600);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 const OPCODES: [&str; 9] = [
     "send", "write", "read", "atomic", "flush", "response", "ack", "nak", "cnp",
@@ -62,6 +63,7 @@ impl Kind {
             "direction" => is_of_packets,
             "opcode" => is_of_packets || self.opcodes().is_some(),
             "time" => matches!(self, Self::Delay | Self::Flap),
+            "jitter" => self == Self::Delay,
             "port" => self != Self::Fatal,
             _ => self.is_rule(),
         }
@@ -94,7 +96,7 @@ fn share(text: &str) -> Result<String, String> {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Rule {
     /// What goes wrong
     #[arg(value_parser = parse::word::<Kind>())]
@@ -124,8 +126,8 @@ pub struct Rule {
     #[arg(short, long, value_name = "PERCENT", value_parser = share)]
     share: Option<String>,
 
-    /// The same seed picks the same share [default: 0]
-    #[arg(long, value_name = "N", requires = "share")]
+    /// The same seed picks the same share and jitter [default: 0]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = parse::number::<u64>(0..=u64::MAX))]
     seed: Option<u64>,
 
@@ -136,17 +138,56 @@ pub struct Rule {
     /// How long a delay or a flap lasts, such as 5ms. A flap's default is 1s
     #[arg(short, long, value_parser = parse::duration(Duration::from_nanos(1)..=LONGEST_FLAP))]
     time: Option<Duration>,
+
+    /// Make each delay longer or shorter by up to this much
+    #[arg(long, value_name = "TIME")]
+    #[arg(value_parser = parse::duration(Duration::ZERO..=LONGEST_DELAY))]
+    jitter: Option<Duration>,
+
+    /// Remove the rule after this long
+    #[arg(long = "for", value_name = "TIME")]
+    #[arg(value_parser = parse::duration(Duration::from_nanos(1)..=LONGEST_LIFETIME))]
+    pub lifetime: Option<Duration>,
 }
 
 impl Rule {
+    /// Reads a rule that is one argument, whose options may also be `key=value`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let option = |word: &str| match word.contains('=') && !word.starts_with('-') {
+            true => format!("--{word}"),
+            false => word.to_owned(),
+        };
+        let text = parse::normalized(text);
+        let command = clap::Command::new("RULE").no_binary_name(true);
+        let matches = Self::augment_args(command.disable_help_flag(true))
+            .try_get_matches_from(text.split_whitespace().map(option));
+        let rule = matches.and_then(|it| Self::from_arg_matches(&it));
+        let rule = rule.map_err(|error| {
+            let text = error.render().to_string();
+            let cause = text.split("\n\nUsage").next().unwrap_or_default();
+            cause.trim_start_matches("error: ").trim().to_owned()
+        })?;
+        rule.to_line().map_err(|it| it.to_string())?;
+        Ok(rule)
+    }
+
     pub fn to_line(&self) -> Result<String> {
         let kind = word_for(&self.kind);
         if self.kind == Kind::Delay {
+            let time = self.time.context("a delay needs a length; give a --time")?;
             ensure!(
-                self.time.is_some_and(|it| it <= LONGEST_DELAY),
-                "a delay needs a length; give a --time of at most {LONGEST_DELAY:?}"
+                time <= LONGEST_DELAY,
+                "a delay lasts at most {LONGEST_DELAY:?}; give a shorter --time"
+            );
+            ensure!(
+                self.jitter.is_none_or(|it| it <= time),
+                "--jitter can be at most the delay's --time"
             );
         }
+        ensure!(
+            self.seed.is_none() || self.share.is_some() || self.jitter.is_some(),
+            "--seed has nothing to pick; give a --share or a --jitter"
+        );
         if let (Some(opcodes), Some(opcode)) = (self.kind.opcodes(), &self.opcode) {
             ensure!(
                 opcodes.contains(&opcode.as_str()),
@@ -155,6 +196,7 @@ impl Rule {
             );
         }
 
+        let nanoseconds = |time: Duration| format!("{}ns", time.as_nanos());
         let keys = [
             ("direction", self.direction.as_ref().map(word_for)),
             ("qp", self.qp.map(|it| it.to_string())),
@@ -164,7 +206,9 @@ impl Rule {
             ("share", self.share.clone()),
             ("seed", self.seed.map(|it| it.to_string())),
             ("count", self.count.map(|it| it.to_string())),
-            ("time", self.time.map(|it| format!("{}ns", it.as_nanos()))),
+            ("time", self.time.map(nanoseconds)),
+            ("jitter", self.jitter.map(nanoseconds)),
+            ("for", self.lifetime.map(nanoseconds)),
         ];
         let mut line = kind.clone();
         for (key, value) in keys {
@@ -182,11 +226,9 @@ impl Rule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clap::{Args, FromArgMatches};
 
-    fn line(arguments: &str) -> Result<String> {
-        let command = Rule::augment_args(clap::Command::new("set").no_binary_name(true));
-        Rule::from_arg_matches(&command.try_get_matches_from(arguments.split(' '))?)?.to_line()
+    fn line(arguments: &str) -> Result<String, String> {
+        Rule::parse(arguments).map(|it| it.to_line().unwrap())
     }
 
     #[test]
@@ -195,13 +237,21 @@ mod tests {
             line("Delay -d RX -q 0x11 --opcode Write -s .0001% --seed 7 -t 1.5ms").unwrap(),
             "delay direction=rx qp=17 opcode=write share=0.0001% seed=7 time=1500000ns"
         );
+        assert_eq!(
+            line(" delay Time=2ms  jitter=1ms --for 3 seed=1 ").unwrap(),
+            "delay seed=1 time=2000000ns jitter=1000000ns for=3000000000ns"
+        );
     }
 
     #[test]
     fn what_the_driver_would_refuse_is_explained() {
         for (arguments, reason) in [
             ("delay", "needs a length"),
-            ("delay -t 11s", "at most 10s"),
+            ("delay -t 11s", "lasts at most 10s"),
+            ("delay -t 1s --jitter 2s", "at most the delay's --time"),
+            ("drop --jitter 1s", "--jitter means nothing to drop"),
+            ("flap --for 1s", "--for means nothing to flap"),
+            ("drip", "drop"),
             ("drop -t 1s", "--time means nothing to drop"),
             ("drop -s 0.5", "with the sign"),
             ("drop -s 1.00001%", "four decimals"),
@@ -212,7 +262,7 @@ mod tests {
             ("flap -q 2", "--qp means nothing"),
             ("fatal -p 1", "--port means nothing"),
         ] {
-            let error = line(arguments).unwrap_err().to_string();
+            let error = line(arguments).unwrap_err();
             assert!(error.contains(reason), "{arguments}: {error}");
         }
     }

@@ -149,14 +149,17 @@ pub enum SortKey {
     /// Device and number
     Qp,
     /// Name and PID
+    #[value(alias = "pid")]
     Process,
     /// Address
     Peer,
     /// Bytes sent and received, most first
     Rate,
     /// Packets resent in the interval and then in all, most first
+    #[value(aliases = ["retx", "retx/s", "retrans"])]
     Retransmits,
     /// The 99th percentile, longest first
+    #[value(alias = "p99")]
     Latency,
 }
 
@@ -220,7 +223,6 @@ impl Watcher {
     pub fn sample(&mut self) -> Result<Vec<Activity>> {
         let earlier = std::mem::take(&mut self.earlier);
         let devices = self.meters.visit(|meter| {
-            meter.require_qp_access()?;
             let counters = meter.catalog.select(Scope::Qp, self.patterns)?;
             let layout = Layout::of(&counters);
             let mut qps = meter.qps()?;
