@@ -28,7 +28,7 @@ finds_the_qp() {
 	[[ $output =~ $pattern ]]
 	pattern="rox0 +1 +$lossy +[0-9]+ +rox-stopwatch +tx_retransmitted_pkts +[1-9]"
 	[[ $output =~ $pattern ]]
-	pattern="rox2 +[0-9]+ +drop +rx .* [1-9][0-9]*"$'\n'
+	pattern="rox2 +[0-9]+ +drop +rx .* [1-9][0-9]* +- +-"$'\n'
 	[[ $output$'\n' =~ $pattern ]]
 }
 
