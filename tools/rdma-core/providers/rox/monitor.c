@@ -85,8 +85,7 @@ static bool exchange(const struct sockaddr_un *monitor, const char *line)
 }
 
 /* Returns whether a monitor has taken the message. */
-static bool __attribute__((format(printf, 2, 3)))
-announce(struct ibv_qp *qp, const char *format, ...)
+static __printf(2, 3) bool announce(struct ibv_qp *qp, const char *format, ...)
 {
 	const struct rox_environment *environment = &to_rox_context(qp->context)->environment;
 	char message[384], line[448];

@@ -159,9 +159,9 @@ void rox_follow_process(void);
 /* These need the lock. */
 
 /* strict.c */
-void __attribute__((format(printf, 4, 5)))
-rox_report(struct rox_strict_qp *strict, enum rox_rule rule, uint64_t wr_id,
-	   const char *format, ...);
+__printf(4, 5)
+void rox_report(struct rox_strict_qp *strict, enum rox_rule rule, uint64_t wr_id,
+		const char *format, ...);
 void rox_stop_following_polls(struct rox_strict_qp *strict);
 
 /* strict_hold.c */

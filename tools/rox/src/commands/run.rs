@@ -76,7 +76,7 @@ enum Event {
 fn secret() -> io::Result<u64> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(u64::from_ne_bytes(bytes) >> 11 | 1)
+    Ok((u64::from_ne_bytes(bytes) >> 11) | 1)
 }
 
 impl Run {

@@ -49,7 +49,7 @@ aims_a_fault() {
 }
 
 rules_are() {
-	[[ $(rox fault list near --json) == $1 ]]
+	matches "$(rox fault list near --json)" "$1" >/dev/null
 }
 
 # The program is still running, and still has its QP, when "rox run" is killed.

@@ -4,7 +4,7 @@
 
 #include <mpi.h>
 
-#define WORDS (1 << 18)
+#define WORDS (256 * 1024)
 
 int main(int argc, char **argv)
 {

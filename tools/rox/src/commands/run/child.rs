@@ -58,7 +58,7 @@ impl Child {
         let ignored = ignored_signals().unwrap_or(0);
         let caught = PASSED_ON
             .into_iter()
-            .filter(|it| ignored >> (it - 1) & 1 == 0);
+            .filter(|it| (ignored >> (it - 1)) & 1 == 0);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.chain([SIGCHLD]))?;
         thread::spawn(move || {
             (signals.forever())

@@ -121,11 +121,8 @@ TEST_F(pair, a_parent_domain_stands_for_its_pd)
 		struct ibv_ah *own = pair->a.ah;
 
 		pair->a.ah = ibv_create_ah(i ? self->port_a->pd : attr.pd, &av);
-		if (i) {
-			EXPECT_EQ(EINVAL, post(&pair->a, IBV_WR_SEND, 1, 0, 100));
-		} else {
-			EXPECT_TRUE(transfers(&pair->a, IBV_WR_SEND, 0, 100));
-		}
+		EXPECT_TRUE(i ? post(&pair->a, IBV_WR_SEND, 1, 0, 100) == EINVAL :
+				transfers(&pair->a, IBV_WR_SEND, 0, 100));
 		ASSERT_EQ(0, ibv_destroy_ah(pair->a.ah));
 		pair->a.ah = own;
 	}

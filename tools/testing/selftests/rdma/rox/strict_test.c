@@ -302,9 +302,10 @@ static bool disconnects_early(bool mended)
 	return qp_counted(a, ROX_COUNTER_TX_PKTS) && succeeds(b, 1);
 }
 
+/* What the last program wrote to standard error */
+static char said[1024];
+
 FIXTURE(strict) {
-	/* What the last program wrote to standard error */
-	char said[1024];
 };
 
 FIXTURE_VARIANT(strict) {
@@ -323,80 +324,144 @@ FIXTURE_TEARDOWN(strict)
 }
 
 /* Runs a program in a process of its own, and returns whether its own checks passed. */
-static bool passes(FIXTURE_DATA(strict) *self, enum path path, bool (*program)(bool mended),
-		   bool strict, bool mended)
+static bool passes(enum path path, bool (*program)(bool mended), bool strict, bool mended)
 {
 	enum { PASSED = 10, FAILED };
-	int said = memfd_create("said", 0), status;
+	int errors = memfd_create("said", 0), status;
 
 	fflush(stdout);
 	if (!fork()) {
 		if (strict)
 			setenv("ROX_STRICT_SEED", "1", 1);
 		path_open(path, &port_a, &port_b);
-		dup2(said, STDERR_FILENO);
+		dup2(errors, STDERR_FILENO);
 		status = program(mended) ? PASSED : FAILED;
 		fflush(stdout);
 		_exit(status);
 	}
 	wait(&status);
-	memset(self->said, 0, sizeof(self->said));
-	if (pread(said, self->said, sizeof(self->said) - 1, 0) < 0 || !WIFEXITED(status) ||
+	memset(said, 0, sizeof(said));
+	if (pread(errors, said, sizeof(said) - 1, 0) < 0 || !WIFEXITED(status) ||
 	    WEXITSTATUS(status) < PASSED) {
-		ksft_print_msg("the program ended with status %#x: %s\n", status, self->said);
+		ksft_print_msg("the program ended with status %#x: %s\n", status, said);
 		abort();
 	}
-	close(said);
+	close(errors);
 	return WEXITSTATUS(status) == PASSED;
 }
 
 /* @rule is what strict mode must report, or NULL if only the program's own checks can tell. */
-#define MISTAKE(program, rule)								\
-TEST_F(strict, program)									\
-{											\
-	check_mistake(_metadata, self, variant->path, program, rule);			\
-}
-
-static void check_mistake(struct __test_metadata *_metadata, FIXTURE_DATA(strict) *self,
-			  enum path path, bool (*program)(bool mended), const char *rule)
+static void check_mistake(struct __test_metadata *_metadata, enum path path,
+			  bool (*program)(bool mended), const char *rule)
 {
 	char expected[64];
 	bool passed;
 
-	EXPECT_TRUE(passes(self, path, program, false, false));
-	EXPECT_STREQ("", self->said);
+	EXPECT_TRUE(passes(path, program, false, false));
+	EXPECT_STREQ("", said);
 
-	passed = passes(self, path, program, true, false);
+	passed = passes(path, program, true, false);
 	snprintf(expected, sizeof(expected), ", request %d: %s: ", CULPRIT, rule ?: "");
 	if (rule) {
-		EXPECT_NE(NULL, strstr(self->said, expected))
-			TH_LOG("it said: %s", self->said);
+		EXPECT_NE(NULL, strstr(said, expected))
+			TH_LOG("it said: %s", said);
 	} else {
 		EXPECT_FALSE(passed);
 	}
 
-	EXPECT_TRUE(passes(self, path, program, true, true));
-	EXPECT_STREQ("", self->said);
+	EXPECT_TRUE(passes(path, program, true, true));
+	EXPECT_STREQ("", said);
 }
 
-MISTAKE(reuses_its_buffer, "buffer-changed")
-MISTAKE(reuses_its_buffer_after_a_sleep, "buffer-changed")
-MISTAKE(deregisters_early, "region-deregistered")
-MISTAKE(reads_before_the_completion, NULL)
-MISTAKE(waits_on_a_writes_last_byte, NULL)
-MISTAKE(waits_on_a_reads_last_byte, NULL)
-MISTAKE(overwrites_what_it_reads, "fence-missing")
-MISTAKE(forwards_what_it_reads, "fence-missing")
-MISTAKE(frees_the_peers_buffer_early, NULL)
-MISTAKE(never_signals, "never-signalled")
-MISTAKE(has_a_small_send_cq, "cq-too-small")
-MISTAKE(has_a_small_receive_cq, "cq-too-small")
-MISTAKE(sends_too_much_inline, "inline-size")
-MISTAKE(asks_for_no_sges, "sge-count")
-MISTAKE(posts_beyond_its_depth, "queue-depth")
-MISTAKE(reads_beyond_the_peers_depth, "read-depth")
-MISTAKE(reads_beyond_a_depth_of_two, "read-depth")
-MISTAKE(disconnects_early, "abandoned")
+TEST_F(strict, reuses_its_buffer)
+{
+	check_mistake(_metadata, variant->path, reuses_its_buffer, "buffer-changed");
+}
+
+TEST_F(strict, reuses_its_buffer_after_a_sleep)
+{
+	check_mistake(_metadata, variant->path, reuses_its_buffer_after_a_sleep, "buffer-changed");
+}
+
+TEST_F(strict, deregisters_early)
+{
+	check_mistake(_metadata, variant->path, deregisters_early, "region-deregistered");
+}
+
+TEST_F(strict, reads_before_the_completion)
+{
+	check_mistake(_metadata, variant->path, reads_before_the_completion, NULL);
+}
+
+TEST_F(strict, waits_on_a_writes_last_byte)
+{
+	check_mistake(_metadata, variant->path, waits_on_a_writes_last_byte, NULL);
+}
+
+TEST_F(strict, waits_on_a_reads_last_byte)
+{
+	check_mistake(_metadata, variant->path, waits_on_a_reads_last_byte, NULL);
+}
+
+TEST_F(strict, overwrites_what_it_reads)
+{
+	check_mistake(_metadata, variant->path, overwrites_what_it_reads, "fence-missing");
+}
+
+TEST_F(strict, forwards_what_it_reads)
+{
+	check_mistake(_metadata, variant->path, forwards_what_it_reads, "fence-missing");
+}
+
+TEST_F(strict, frees_the_peers_buffer_early)
+{
+	check_mistake(_metadata, variant->path, frees_the_peers_buffer_early, NULL);
+}
+
+TEST_F(strict, never_signals)
+{
+	check_mistake(_metadata, variant->path, never_signals, "never-signalled");
+}
+
+TEST_F(strict, has_a_small_send_cq)
+{
+	check_mistake(_metadata, variant->path, has_a_small_send_cq, "cq-too-small");
+}
+
+TEST_F(strict, has_a_small_receive_cq)
+{
+	check_mistake(_metadata, variant->path, has_a_small_receive_cq, "cq-too-small");
+}
+
+TEST_F(strict, sends_too_much_inline)
+{
+	check_mistake(_metadata, variant->path, sends_too_much_inline, "inline-size");
+}
+
+TEST_F(strict, asks_for_no_sges)
+{
+	check_mistake(_metadata, variant->path, asks_for_no_sges, "sge-count");
+}
+
+TEST_F(strict, posts_beyond_its_depth)
+{
+	check_mistake(_metadata, variant->path, posts_beyond_its_depth, "queue-depth");
+}
+
+TEST_F(strict, reads_beyond_the_peers_depth)
+{
+	check_mistake(_metadata, variant->path, reads_beyond_the_peers_depth, "read-depth");
+}
+
+TEST_F(strict, reads_beyond_a_depth_of_two)
+{
+	check_mistake(_metadata, variant->path, reads_beyond_a_depth_of_two, "read-depth");
+}
+
+TEST_F(strict, disconnects_early)
+{
+	check_mistake(_metadata, variant->path, disconnects_early, "abandoned");
+}
 
 static bool moves_everything(bool extended)
 {
@@ -438,8 +503,8 @@ static bool moves_everything(bool extended)
 TEST_F(strict, correct_traffic_arrives_with_no_finding)
 {
 	for (int extended = 0; extended < 2; extended++) {
-		EXPECT_TRUE(passes(self, variant->path, moves_everything, true, extended));
-		EXPECT_STREQ("", self->said);
+		EXPECT_TRUE(passes(variant->path, moves_everything, true, extended));
+		EXPECT_STREQ("", said);
 	}
 }
 
@@ -498,9 +563,9 @@ TEST_F(strict, unusual_but_correct_programs_have_no_finding)
 	};
 
 	for_each(program, programs) {
-		EXPECT_TRUE(passes(self, variant->path, *program, true, true));
-		EXPECT_EQ(NULL, strstr(self->said, "finding"))
-			TH_LOG("it said: %s", self->said);
+		EXPECT_TRUE(passes(variant->path, *program, true, true));
+		EXPECT_EQ(NULL, strstr(said, "finding"))
+			TH_LOG("it said: %s", said);
 	}
 }
 
@@ -520,8 +585,8 @@ static bool gets_what_it_asked_for(bool mended)
 
 TEST_F(strict, sizes_are_not_rounded_up)
 {
-	EXPECT_FALSE(passes(self, variant->path, gets_what_it_asked_for, false, false));
-	EXPECT_TRUE(passes(self, variant->path, gets_what_it_asked_for, true, false));
+	EXPECT_FALSE(passes(variant->path, gets_what_it_asked_for, false, false));
+	EXPECT_TRUE(passes(variant->path, gets_what_it_asked_for, true, false));
 }
 
 TEST(a_malformed_seed_is_refused)
