@@ -96,6 +96,7 @@ TEST_F_TIMEOUT(unwind, device_creation, 600)
 struct stock {
 	struct port *port;
 	struct pair *rc, *ud;
+	struct pair *strict;
 	struct ibv_srq *srq;
 	struct ibv_comp_cntr *cntr;
 };
@@ -128,6 +129,15 @@ static bool create_cq(struct stock *stock)
 	return made(cq) && !ibv_destroy_cq(cq);
 }
 
+static bool moderate_cq(struct stock *stock)
+{
+	struct ibv_modify_cq_attr attr = { IBV_CQ_ATTR_MODERATE, { 2, 100 } };
+	struct ibv_cq *cq = ibv_create_cq(stock->port->ctx, 1, NULL, NULL, 0);
+	bool is_moderated = cq && !ibv_modify_cq(cq, &attr);
+
+	return made(cq) && !ibv_destroy_cq(cq) && is_moderated;
+}
+
 static bool create_srq(struct stock *stock)
 {
 	struct ibv_srq_init_attr attr = { .attr = { 1, 1 } };
@@ -154,6 +164,11 @@ static bool create_rc_qp(struct stock *stock)
 static bool create_ud_qp_with_srq(struct stock *stock)
 {
 	return create_qp_like(&stock->ud->a, stock->srq);
+}
+
+static bool create_strict_qp(struct stock *stock)
+{
+	return create_qp_like(&stock->strict->a, NULL);
 }
 
 static bool connect_end(struct end *end)
@@ -269,16 +284,22 @@ static bool (*const operations_that_allocate[])(struct stock *) = {
 	open_context, alloc_pd, create_cq, create_srq, create_rc_qp, create_ud_qp_with_srq,
 	connect_rc_qp, connect_ud_qp, register_pinned, register_on_demand, reregister, alloc_mw,
 	create_ah, attach, create_counters, create_comp_cntr, observe_qp,
+	moderate_cq, create_strict_qp,
 };
 
 TEST_F_TIMEOUT(unwind, objects, 600)
 {
 	struct stock stock = {};
+	struct port *strict_port;
 
 	device_create(DEVICE_A, "veth_a", "");
 	stock.port = port_open(DEVICE_A, host_a.addr);
 	stock.rc = pair_connect(stock.port, stock.port, OPTIONS(.size = 8192));
 	stock.ud = pair_connect(stock.port, stock.port, OPTIONS(.type = IBV_QPT_UD));
+	setenv("ROX_STRICT_SEED", "0", 1);
+	strict_port = port_open(DEVICE_A, host_a.addr);
+	stock.strict = pair_create(strict_port, strict_port, OPTIONS());
+	unsetenv("ROX_STRICT_SEED");
 	stock.srq = shared_queue(stock.port, 1, 1);
 	stock.cntr = ibv_create_comp_cntr(stock.port->ctx, &(struct ibv_comp_cntr_init_attr){});
 	ASSERT_NE(NULL, stock.cntr);
