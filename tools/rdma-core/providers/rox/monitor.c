@@ -20,6 +20,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <ccan/compiler.h>
+
 #include "rox.h"
 
 /* A monitor that has been stopped must not hold the program up for ever. */
@@ -85,7 +87,7 @@ static bool exchange(const struct sockaddr_un *monitor, const char *line)
 }
 
 /* Returns whether a monitor has taken the message. */
-static __printf(2, 3) bool announce(struct ibv_qp *qp, const char *format, ...)
+static PRINTF_FMT(2, 3) bool announce(struct ibv_qp *qp, const char *format, ...)
 {
 	const struct rox_environment *environment = &to_rox_context(qp->context)->environment;
 	char message[384], line[448];

@@ -9,8 +9,6 @@
 
 #include <infiniband/verbs.h>
 
-#define __printf(format, first) __attribute__((__format__(printf, format, first)))
-
 /* roxdv(7) describes the variables that these come from. */
 struct rox_environment {
 	bool strict;

@@ -13,6 +13,8 @@
 #ifndef ROX_STRICT_H
 #define ROX_STRICT_H
 
+#include <ccan/compiler.h>
+
 #include "rox.h"
 
 /* Each is reported once for a QP. strict.c has their names. */
@@ -159,7 +161,7 @@ void rox_follow_process(void);
 /* These need the lock. */
 
 /* strict.c */
-__printf(4, 5)
+PRINTF_FMT(4, 5)
 void rox_report(struct rox_strict_qp *strict, enum rox_rule rule, uint64_t wr_id,
 		const char *format, ...);
 void rox_stop_following_polls(struct rox_strict_qp *strict);
