@@ -17,14 +17,17 @@ export PATH=$1/bin:$PATH PYTHONPATH=$1/wheel
 shift
 
 # The findings that are known to be true. programs.rst in the manual explains each.
-declare -A KNOWN=([gloo]='.rule == "buffer-changed" and .wr_id == 1')
+# shellcheck disable=SC2016 # This is jq.
+UCX_CONNECTS='.rule == "buffer-changed" and .wr_id > 1e19 and
+	(.qp as $qp | $report.qps | any(.qp == $qp and .type == "UD"))'
+declare -A KNOWN=([gloo]='.rule == "buffer-changed" and .wr_id == 1' [openmpi]=$UCX_CONNECTS)
 
 # moves STACK SAME_DEVICE [OPTION...]
 moves() {
 	echo "$2" >/sys/kernel/debug/rdma_rox/devices/rox0/same_device
 	rox run --json --report "$work/report" "${@:3}" -- timeout -k 5 120 ./run.sh "$1" || true
 	jq -c '.status, .findings, (.qps[] | del(.counters))' "$work/report"
-	holds ".status == 0 and (.qps | map(.delivered_bytes) | add >= 1048576) and
+	holds ". as \$report | .status == 0 and (.qps | map(.delivered_bytes) | add >= 1048576) and
 		(.findings | all(${KNOWN[$1]:-false}))" cat "$work/report"
 }
 
@@ -34,8 +37,8 @@ tools_are_correct() {
 		tee "$work/results" || true
 	expect 0 '# not ok * IPv4: mckey' grep '^# not ok' "$work/results"
 	expect 0 '# # Totals: pass:* fail:1 xfail:0 xpass:0 skip:0 error:0' grep '^# # Tot' "$work/results"
-	holds '.findings | all(.kind == "hint") and any([.process, .rule] == ["mckey", "abandoned"])' \
-		cat "$work/report"
+	holds ". as \$report | .findings | all(.kind == \"hint\" or ($UCX_CONNECTS)) and
+		any([.process, .rule] == [\"mckey\", \"abandoned\"])" cat "$work/report"
 }
 
 if ((!$#)); then
