@@ -12,7 +12,8 @@
 
 #include "keys.h"
 
-#define TRAP_SIZE (64 * KIB)
+/* Each half is whole pages, however large those are. */
+#define TRAP_SIZE (getpagesize() < 64 * KIB ? 64 * KIB : 2 * getpagesize())
 
 struct trap {
 	struct ibv_mr *mr;
