@@ -4,7 +4,7 @@
 # Usage: stacks.sh [STACK...]
 #
 # Whole stacks that other people have built, as a new user would install them. Each is a function
-# of stacks/guest.sh.
+# of stacks/run.sh.
 
 # shellcheck source=tools/vm/lib/common.sh
 source "$(dirname "$(realpath "$0")")/../lib/common.sh"

@@ -5,7 +5,7 @@
 # shellcheck disable=SC2154 # traffic.sh sets the variables.
 
 has_struck() {
-	[[ $(rox fault list busy --json) == *'"fault":"drop"'*'"hits":3,'* ]]
+	[[ $(rox fault list busy --format csv) == *,drop,*,3,,, ]]
 }
 
 drop_is_resent() {
