@@ -8,9 +8,6 @@
 
 #include "rox.h"
 
-#define NSEC_PER_MSEC 1000000
-#define NSEC_PER_SEC 1000000000
-
 /* How far from CLOCK_REALTIME the kernel lets the page drift */
 #define PAGE_ERROR_NS NSEC_PER_MSEC
 
@@ -81,7 +78,7 @@ uint64_t roxdv_ticks_to_ns(const struct roxdv_clock_info *info, uint64_t ticks)
 					round_up - info->frac, info->shift);
 }
 
-static uint64_t read_ns(clockid_t clock)
+uint64_t rox_read_ns(clockid_t clock)
 {
 	struct timespec now = {};
 
@@ -99,9 +96,9 @@ uint64_t rox_time_namespace_mark(void)
 	uint64_t monotonic, real;
 
 	do {
-		monotonic = read_ns(CLOCK_MONOTONIC_COARSE);
-		real = read_ns(CLOCK_REALTIME_COARSE);
-	} while (monotonic != read_ns(CLOCK_MONOTONIC_COARSE));
+		monotonic = rox_read_ns(CLOCK_MONOTONIC_COARSE);
+		real = rox_read_ns(CLOCK_REALTIME_COARSE);
+	} while (monotonic != rox_read_ns(CLOCK_MONOTONIC_COARSE));
 
 	return real - monotonic;
 }
@@ -152,9 +149,9 @@ static void check_page(struct rox_context *ctx, struct roxdv_clock_info *info)
 	if (info->flags & ROX_CLOCK_GONE || rox_raw_offset(ctx, &offset_ns))
 		return;
 
-	before = read_ns(CLOCK_REALTIME);
-	raw_ns = read_ns(CLOCK_MONOTONIC_RAW);
-	after = read_ns(CLOCK_REALTIME);
+	before = rox_read_ns(CLOCK_REALTIME);
+	raw_ns = rox_read_ns(CLOCK_MONOTONIC_RAW);
+	after = rox_read_ns(CLOCK_REALTIME);
 	ns = roxdv_ticks_to_ns(info, ticks_at(info, raw_ns - offset_ns));
 	if (ns + MAX_DRIFT_NS >= before && ns <= after + MAX_DRIFT_NS)
 		return;

@@ -305,6 +305,10 @@ struct ibv_ah *rox_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 int rox_destroy_ah(struct ibv_ah *ibah);
 
 /* clock.c */
+#define NSEC_PER_MSEC 1000000
+#define NSEC_PER_SEC 1000000000
+
+uint64_t rox_read_ns(clockid_t clock);
 uint64_t rox_time_namespace_mark(void);
 int rox_raw_offset(struct rox_context *ctx, uint64_t *offset_ns);
 void rox_read_clock(struct rox_context *ctx, struct roxdv_clock_info *info);

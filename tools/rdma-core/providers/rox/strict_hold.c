@@ -16,17 +16,14 @@
 
 #include "strict.h"
 
-#define NS_PER_MS 1000000ULL
-#define NS_PER_S 1000000000ULL
-
 /*
  * How long requests are held if the program does not poll. The first holds of a
  * process, and those of each QP, outlast a short sleep. Later ones get shorter,
  * so that a long run still ends.
  */
-#define FIRST_HOLD_OF_PROCESS_NS (100 * NS_PER_MS)
-#define FIRST_HOLD_OF_QP_NS (8 * NS_PER_MS)
-#define SHORTEST_HOLD_NS (NS_PER_MS / 2)
+#define FIRST_HOLD_OF_PROCESS_NS (100 * NSEC_PER_MSEC)
+#define FIRST_HOLD_OF_QP_NS (8 * NSEC_PER_MSEC)
+#define SHORTEST_HOLD_NS (NSEC_PER_MSEC / 2)
 
 /* Polls cannot end the first part of a hold, since another thread may be polling. */
 #define FIRM_PART 32
@@ -41,14 +38,6 @@ static bool has_timekeeper;
 static pthread_cond_t timekeeper_wake;
 /* When it will look at the list unasked */
 static uint64_t timekeeper_due_ns;
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
 
 static uint32_t first_held(const struct rox_strict_qp *strict)
 {
@@ -104,7 +93,7 @@ void rox_note_poll(void)
 		return;
 
 	pthread_mutex_lock(&rox_strict_lock);
-	now = now_ns();
+	now = rox_read_ns(CLOCK_MONOTONIC);
 	list_for_each_safe(&holding, strict, next, hold.node) {
 		struct rox_hold *hold = &strict->hold;
 
@@ -121,7 +110,7 @@ static void *keep_time(void *unused)
 	pthread_mutex_lock(&rox_strict_lock);
 	for (;;) {
 		struct rox_strict_qp *strict, *next;
-		uint64_t now = now_ns(), due = UINT64_MAX;
+		uint64_t now = rox_read_ns(CLOCK_MONOTONIC), due = UINT64_MAX;
 		struct timespec until;
 
 		list_for_each_safe(&holding, strict, next, hold.node) {
@@ -132,7 +121,8 @@ static void *keep_time(void *unused)
 		}
 
 		timekeeper_due_ns = due;
-		until = (struct timespec){ .tv_sec = due / NS_PER_S, .tv_nsec = due % NS_PER_S };
+		until.tv_sec = due / NSEC_PER_SEC;
+		until.tv_nsec = due % NSEC_PER_SEC;
 		if (due == UINT64_MAX)
 			pthread_cond_wait(&timekeeper_wake, &rox_strict_lock);
 		else
@@ -185,7 +175,7 @@ void rox_hold(struct rox_strict_qp *strict)
 	length = max_t(uint64_t, halved(FIRST_HOLD_OF_PROCESS_NS, process_holds++ / 4),
 		       halved(FIRST_HOLD_OF_QP_NS, hold->count++));
 	length = max_t(uint64_t, length, SHORTEST_HOLD_NS);
-	now = now_ns();
+	now = rox_read_ns(CLOCK_MONOTONIC);
 	hold->polls = 1 + rand_r(&hold->random) % MOST_POLLS;
 	hold->earliest_ns = now + length / FIRM_PART;
 	hold->due_ns = now + length;
