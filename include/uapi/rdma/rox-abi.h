@@ -62,6 +62,8 @@ enum rox_query_device_mask {
 	/* The kernel takes struct rox_modify_qp, and does all of enum rox_ece_options. */
 	ROX_QUERY_DEVICE_ECE = 1 << 2,
 	ROX_QUERY_DEVICE_PORTS = 1 << 3,
+	/* The kernel reads rox_ring_header.arm_any and arm_solicited. */
+	ROX_QUERY_DEVICE_RING_ARM = 1 << 4,
 };
 
 #define ROX_MAX_PORTS 8
@@ -148,6 +150,9 @@ enum rox_ring_flags {
  * @unreported: How many of a work queue's finished requests will never have a
  *              completion, modulo 2^32: unsignalled ones that succeeded, and
  *              those that went when a QP was reset or destroyed
+ * @arm_any: Set it to 1 and issue a full fence to arm a CQ, as REQ_NOTIFY_CQ does.
+ *           The kernel clears it before it raises the event.
+ * @arm_solicited: The same, for solicited completions only
  * @reserved1: Zero
  * @flags: enum rox_ring_flags, written by the kernel alone
  * @reserved2: Zero
@@ -157,7 +162,9 @@ struct rox_ring_header {
 	__u32 reserved0[15];
 	__u32 consumer;
 	__u32 unreported;
-	__u32 reserved1[14];
+	__u32 arm_any;
+	__u32 arm_solicited;
+	__u32 reserved1[12];
 	__u32 flags;
 	__u32 reserved2[15];
 };

@@ -48,7 +48,10 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    /// Calls the completion handler if the CQ is armed for this CQE. Publish the CQE first.
+    /// Calls the completion handler if the CQ is armed for this CQE.
+    ///
+    /// Publish the CQE and issue a full barrier first. That pairs with the one in `req_notify_cq`:
+    /// either this sees the CQ armed, or the user's next poll sees the CQE.
     ///
     /// A completion in error counts as `solicited`.
     #[inline]
@@ -58,11 +61,9 @@ impl Notifier {
         }
     }
 
-    /// Returns whether [`Self::completed`] would call the handler. Publish the CQE first.
+    /// Returns whether [`Self::completed`] would call the handler.
     #[inline]
     pub fn is_armed_for(&self, solicited: bool) -> bool {
-        // Pairs with `arm`: either we see the CQ armed, or the user's next poll sees the CQE.
-        smp_mb(Full);
         let needed = if solicited {
             ARMED_FOR_SOLICITED
         } else {
@@ -76,14 +77,15 @@ impl Notifier {
         self.upcall.event(bindings::IB_EVENT_CQ_ERR);
     }
 
-    fn arm(&self, flags: bindings::ib_cq_notify_flags) {
-        if flags.0 & bindings::IB_CQ_SOLICITED_MASK.0 == bindings::IB_CQ_SOLICITED.0 {
+    /// Arms the CQ, for any completion or for a solicited one. `req_notify_cq` does this.
+    #[inline]
+    pub fn arm(&self, solicited_only: bool) {
+        if solicited_only {
             // A CQ that is armed for any completion must stay so.
             let _ = self.armed.cmpxchg(DISARMED, ARMED_FOR_SOLICITED, Relaxed);
         } else {
             self.armed.store(ARMED_FOR_ANY, Relaxed);
         }
-        smp_mb(Full);
     }
 }
 
@@ -447,6 +449,8 @@ unsafe extern "C" fn request_notification<T: Driver>(
 ) -> c_int {
     // SAFETY: The caller keeps the CQ live.
     let cq = unsafe { Raw::<T>::data(cq) };
-    cq.notifier.arm(flags);
+    (cq.notifier).arm(flags.0 & bindings::IB_CQ_SOLICITED_MASK.0 == bindings::IB_CQ_SOLICITED.0);
+    // See `Notifier::completed`.
+    smp_mb(Full);
     (flags.0 & bindings::IB_CQ_REPORT_MISSED_EVENTS.0 != 0 && !cq.driver.is_empty()).into()
 }

@@ -113,6 +113,32 @@ int rox_move_ring(struct rox_cq *cq, int64_t entries)
 			    &resp.ring);
 }
 
+int rox_req_notify_cq(struct ibv_cq *ibcq, int solicited_only)
+{
+	uint64_t features = to_rox_context(ibcq->context)->features;
+	struct rox_cq *cq = to_rox_cq(ibcq);
+	struct rox_ring_header *header;
+	bool is_gone;
+
+	/* The command need not wait for a resize, or for a thread that polls. */
+	if (!(features & ROX_QUERY_DEVICE_RING_ARM) ||
+	    pthread_spin_trylock(&cq->ring_lock))
+		return ibv_cmd_req_notify_cq(ibcq, solicited_only);
+
+	header = cq->ring.header;
+	is_gone = rox_ring_flags(&cq->ring) & ROX_RING_GONE;
+	if (likely(!is_gone))
+		rox_store_release(solicited_only ? &header->arm_solicited :
+						   &header->arm_any, 1);
+	pthread_spin_unlock(&cq->ring_lock);
+	if (unlikely(is_gone))
+		return ibv_cmd_req_notify_cq(ibcq, solicited_only);
+
+	/* Either the kernel sees the request, or the next poll sees the CQE. */
+	atomic_thread_fence(memory_order_seq_cst);
+	return 0;
+}
+
 int rox_modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr)
 {
 	struct ibv_modify_cq cmd = {};

@@ -350,6 +350,7 @@ struct ibv_cq_ex *rox_create_cq_ex(struct ibv_context *context,
 				   struct ibv_cq_init_attr_ex *attr);
 int rox_move_ring(struct rox_cq *cq, int64_t entries);
 int rox_modify_cq(struct ibv_cq *ibcq, struct ibv_modify_cq_attr *attr);
+int rox_req_notify_cq(struct ibv_cq *ibcq, int solicited_only);
 int rox_resize_cq(struct ibv_cq *ibcq, int cqe);
 int rox_destroy_cq(struct ibv_cq *ibcq);
 

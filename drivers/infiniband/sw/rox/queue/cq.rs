@@ -20,8 +20,10 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            Full,
             Relaxed, //
         },
+        barrier::smp_mb,
         lock::spinlock::SpinLockIrqGuard,
         Arc,
         SetOnce,
@@ -199,6 +201,9 @@ impl Cq {
                 self.publish_free(state);
             }
         }
+        // Pairs with the fence after arming: either we see that, or the next poll sees the CQE.
+        smp_mb(Full);
+        self.take_arm_requests(state);
         drop(guard);
 
         let failed = cqe.status != roce::Status::Success as u8;
@@ -207,6 +212,19 @@ impl Cq {
             Some(moderator) => moderator.completed(info.solicited || failed),
         }
         Ok(())
+    }
+
+    /// Arms the CQ if its process has asked for that in the ring, which saves it a system call.
+    #[inline]
+    fn take_arm_requests(&self, state: &State) {
+        let Store::User(ring) = &state.store else {
+            return;
+        };
+        for solicited_only in [false, true] {
+            if ring.take_arm_request(solicited_only) {
+                self.notifier.arm(solicited_only);
+            }
+        }
     }
 
     /// Moves a process's completions to `new`, unless there are more than `limit` of them.
@@ -233,6 +251,7 @@ impl Cq {
                 continue;
             }
             new.copy_from(&old, copied, count)?;
+            self.take_arm_requests(&state);
             new.set_consumer(consumer);
             new.set_producer(producer);
             state.capacity = new.capacity();

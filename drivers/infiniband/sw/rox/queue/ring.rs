@@ -12,8 +12,10 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
+            Full,
             Release, //
         },
+        barrier::smp_mb,
         Arc, //
     },
 };
@@ -190,6 +192,25 @@ impl Ring {
     #[inline]
     pub(crate) fn set_unreported(&self, count: u32) {
         self.store(offset_of!(abi::rox_ring_header, unreported), count);
+    }
+
+    /// Returns whether the process has asked to arm the CQ, and clears the request.
+    ///
+    /// A request that comes in between is lost, but the caller is about to arm the CQ anyway. An
+    /// atomic exchange would let the process hold up a CPU that has to retry it.
+    #[inline]
+    pub(crate) fn take_arm_request(&self, solicited_only: bool) -> bool {
+        let field = match solicited_only {
+            true => offset_of!(abi::rox_ring_header, arm_solicited),
+            false => offset_of!(abi::rox_ring_header, arm_any),
+        };
+        let is_requested = self.load(field) != 0;
+        if is_requested {
+            self.store(field, 0);
+            // This must not undo a request that follows the event.
+            smp_mb(Full);
+        }
+        is_requested
     }
 
     /// Replaces the `enum rox_ring_flags`.

@@ -52,6 +52,7 @@ impl rdma::context::Context<Rox> for Context {
         query.respond(&abi::rox_query_device_resp {
             comp_mask: (abi::ROX_QUERY_DEVICE_RAW_OFFSET
                 | abi::ROX_QUERY_DEVICE_PORTS
+                | abi::ROX_QUERY_DEVICE_RING_ARM
                 | abi::ROX_QUERY_DEVICE_UNREPORTED
                 | abi::ROX_QUERY_DEVICE_ECE)
                 .into(),

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Polling, resizing, completion channels and asynchronous events. */
 #include <pthread.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #define PAIR_OPTIONS OPTIONS(.channel = true, .wc_flags = IBV_WC_STANDARD_FLAGS)
 
@@ -114,6 +117,34 @@ TEST_F(pair, later_request_does_not_narrow_an_earlier)
 	ASSERT_EQ(0, ibv_req_notify_cq(self->b->cq, 1));
 	ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 8));
 	EXPECT_TRUE(notified(self->b));
+}
+
+TEST_F(pair, arming_makes_no_system_call)
+{
+	int status;
+
+	if (!fork()) {
+		REQUIRE(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT));
+		syscall(SYS_exit, ibv_req_notify_cq(self->b->cq, 0));
+	}
+	ASSERT_LT(0, wait(&status));
+	EXPECT_EQ(0, status);
+	ASSERT_TRUE(transfers(self->a, IBV_WR_SEND, 0, 8));
+	EXPECT_TRUE(notified(self->b));
+}
+
+TEST_F(pair, command_arms_as_the_ring_does)
+{
+	struct ib_uverbs_req_notify_cq cmd = { .cq_handle = self->b->cq->handle };
+
+	for (int also_in_ring = 0; also_in_ring < 2; also_in_ring++) {
+		ASSERT_EQ(0, uverbs_write(self->port_b->ctx, IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, &cmd,
+					  sizeof(cmd), 0));
+		ASSERT_EQ(0, also_in_ring && ibv_req_notify_cq(self->b->cq, 0));
+		ASSERT_TRUE(streams(self->a, IBV_WR_SEND, 4, 8));
+		EXPECT_TRUE(notified(self->b));
+		EXPECT_FALSE(readable(self->b->channel->fd));
+	}
 }
 
 TEST_F(pair, poll_takes_what_was_asked)

@@ -43,6 +43,7 @@ FIELD(struct rox_query_device_resp, 16, 32, ports);
 VALUE(ROX_QUERY_DEVICE_RAW_OFFSET, 1);
 VALUE(ROX_QUERY_DEVICE_UNREPORTED, 2);
 VALUE(ROX_QUERY_DEVICE_PORTS, 8);
+VALUE(ROX_QUERY_DEVICE_RING_ARM, 16);
 
 SIZE(struct rox_port_desc, 4);
 FIELD(struct rox_port_desc, 0, 2, counter_set);
@@ -73,6 +74,8 @@ SIZE(struct rox_ring_header, 192);
 FIELD(struct rox_ring_header, 0, 4, producer);
 FIELD(struct rox_ring_header, 64, 4, consumer);
 FIELD(struct rox_ring_header, 68, 4, unreported);
+FIELD(struct rox_ring_header, 72, 4, arm_any);
+FIELD(struct rox_ring_header, 76, 4, arm_solicited);
 FIELD(struct rox_ring_header, 128, 4, flags);
 
 SIZE(struct rox_ring_desc, 24);
