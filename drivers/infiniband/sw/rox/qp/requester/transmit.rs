@@ -251,8 +251,10 @@ impl TxContext<'_> {
                     break true;
                 }
                 // As on the wire, the bursts of one run share an ACK.
-                let goes_on = to.datagram.is_none() && peer.can_delay_answer();
-                if !goes_on || self.must_stop(budget) {
+                if !peer.can_delay_answer() {
+                    self.take_responses(peer, budget)?;
+                }
+                if to.datagram.is_some() || self.must_stop(budget) {
                     break false;
                 }
                 match self.requester.peek(&mut self.queue, ACK_INTERVAL) {
@@ -261,9 +263,7 @@ impl TxContext<'_> {
                 }
                 budget.spend(transmit.burst.length);
             };
-            if self.qp.kind == Type::Rc {
-                self.take_responses(peer, budget)?;
-            }
+            self.take_responses(peer, budget)?;
             match is_stalled {
                 false => Ok(()),
                 // Fetching the peer's responses has freed the resource that the request waits for.
@@ -307,6 +307,9 @@ impl TxContext<'_> {
         peer: &mut LocalResponder<'_>,
         budget: &mut Budget,
     ) -> Result<(), Pause> {
+        if self.qp.kind != Type::Rc {
+            return Ok(());
+        }
         let pause = peer.fetch_responses(self.requester, &mut self.queue, budget);
         *self.fetching = pause.is_some();
         pause.map_or(Ok(()), Err)
