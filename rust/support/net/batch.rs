@@ -259,7 +259,8 @@ impl<'a> Batch<'a> {
         let end = self.len();
         let mut at = end.checked_sub(len).ok_or(EINVAL)?;
         while at < self.part.start {
-            let earlier = self.skb.extent(UDP_HEADER + at).ok_or(EINVAL)?;
+            let piece = self.skb.piece(UDP_HEADER + at);
+            let earlier = piece.and_then(|it| it.at(UDP_HEADER + at)).ok_or(EINVAL)?;
             let count = earlier.len.min(self.part.start - at);
             // SAFETY: These bytes of the skb have been written, and it outlives the call.
             crc = unsafe { Span::from_raw(earlier.start, count) }.crc32(crc);

@@ -5,6 +5,7 @@
 use super::{
     skb::{
         Extent,
+        Piece,
         SkBuff, //
     },
     InterfaceIndex,
@@ -33,7 +34,7 @@ pub(super) const UDP_HEADER: usize = 8;
 /// # Invariants
 ///
 /// The data of `skb` begins at the UDP header, in its linear part. `ip_header` is in its headroom,
-/// and ends there. `last` is empty, or the run of `skb` that begins at that offset in the payloads.
+/// and ends there. `last` is empty, or a piece of `skb`.
 pub struct Datagrams {
     pub(super) skb: SkBuff,
     ip_header: *const [u8],
@@ -41,8 +42,8 @@ pub struct Datagrams {
     namespace: NamespaceId,
     interface: InterfaceIndex,
     pub(super) bytes: Range<usize>,
-    /// What [`Self::span`] last had to search for. Most calls are for a later part of it.
-    last: Cell<(usize, Extent)>,
+    /// What [`Self::span`] last had to search for. Most calls are for that piece or the next.
+    last: Cell<Piece>,
 }
 
 impl Datagrams {
@@ -64,7 +65,7 @@ impl Datagrams {
             namespace,
             interface,
             bytes: 0..skb.len().saturating_sub(UDP_HEADER),
-            last: Cell::new((0, Extent::EMPTY)),
+            last: Cell::new(Piece::EMPTY),
             skb,
         }
     }
@@ -157,20 +158,21 @@ impl Datagrams {
     }
 
     fn search(&self, offset: usize) -> Option<Extent> {
-        let extent = self.skb.extent(offset.checked_add(UDP_HEADER)?)?;
-        // INVARIANT: The skb's data does not move, since nothing changes it while `self` lives.
-        self.last.set((offset, extent));
-        Some(extent)
+        let mut piece = self.last.get();
+        // SAFETY: The piece is empty or the skb's, which nothing changes while `self` lives.
+        if !unsafe { piece.seek(offset) } {
+            piece = self.skb.piece(offset)?;
+        }
+        // INVARIANT: The piece is the skb's.
+        self.last.set(piece);
+        piece.at(offset)
     }
 
     /// Returns a span of 1 to `max` bytes at `offset`, unless `offset` is past the end.
     #[inline]
     pub fn span(&self, offset: usize, max: usize) -> Option<Span<'_>> {
-        let (start, last) = self.last.get();
-        let extent = match offset.wrapping_sub(start) {
-            within if within < last.len => last.skip(within),
-            _ => self.search(offset)?,
-        };
+        let offset = offset.checked_add(UDP_HEADER)?;
+        let extent = self.last.get().at(offset).or_else(|| self.search(offset))?;
         let len = extent.len.min(max);
         // SAFETY: The extent is part of the skb, which lives as long as `self`.
         (len != 0).then(|| unsafe { Span::from_raw(extent.start, len) })

@@ -43,6 +43,61 @@ impl Extent {
     }
 }
 
+/// An [`Extent`] that is a whole head or fragment, and its place in the skb.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    /// Its offset in the skb's data.
+    offset: usize,
+    extent: Extent,
+    /// The readable fragments that come next, up to the end of their array.
+    following: *const [bindings::skb_frag_t],
+}
+
+impl Piece {
+    pub(super) const EMPTY: Self = Self {
+        offset: 0,
+        extent: Extent::EMPTY,
+        following: &[],
+    };
+
+    /// Returns the rest of the piece from `offset` in the skb's data, if it has that byte.
+    #[inline]
+    pub(super) fn at(&self, offset: usize) -> Option<Extent> {
+        let within = offset.wrapping_sub(self.offset);
+        (within < self.extent.len).then(|| self.extent.skip(within))
+    }
+
+    /// Becomes the following fragment that has `offset`, and returns whether there is one.
+    ///
+    /// # Safety
+    ///
+    /// The skb that the piece came from must be valid, and must not have been changed since.
+    #[inline]
+    pub(super) unsafe fn seek(&mut self, offset: usize) -> bool {
+        let mut start = self.offset + self.extent.len;
+        // SAFETY: By the safety requirements the fragments are still there.
+        let mut fragments = unsafe { &*self.following }.iter();
+        while let Some(fragment) = fragments.next().filter(|_| offset >= start) {
+            let len = fragment.len as usize;
+            if offset - start < len {
+                // SAFETY: The fragment is readable, and a 64-bit kernel has no high memory.
+                let address = unsafe { bindings::skb_frag_address(fragment) };
+                *self = Self {
+                    offset: start,
+                    extent: Extent {
+                        start: address.cast(),
+                        len,
+                    },
+                    following: fragments.as_slice(),
+                };
+                return true;
+            }
+            start += len;
+        }
+        false
+    }
+}
+
 /// An skb. Its data may be shared with clones.
 ///
 /// # Invariants
@@ -152,50 +207,46 @@ impl SkBuff {
         unsafe { bindings::skb_dst_drop(self.as_raw()) };
     }
 
-    /// Finds the run that begins `offset` bytes into the data.
-    pub(super) fn extent(&self, mut offset: usize) -> Option<Extent> {
-        let mut skb = self.as_raw();
+    /// Finds the piece that has the byte at `offset` in the data.
+    pub(super) fn piece(&self, offset: usize) -> Option<Piece> {
+        let (mut skb, mut start) = (self.as_raw(), 0);
         loop {
-            // SAFETY: `skb` is ours, or on a `frag_list` that ours keeps.
-            let head = unsafe {
-                Extent {
-                    start: (*skb).data,
-                    len: ((*skb).len - (*skb).data_len) as usize,
-                }
-            };
-            if offset < head.len {
-                return Some(head.skip(offset));
-            }
-            offset -= head.len;
-
-            // SAFETY: `skb` is valid as above, and nobody writes its fragments while it is shared.
-            let (frags, mut part) = unsafe {
-                let shinfo =
-                    bindings::skb_frags_readable(skb).then(|| bindings::skb_shinfo(skb))?;
+            // SAFETY: `skb` is ours, or on a `frag_list` that ours keeps. Nobody writes its
+            // fragments while it is shared.
+            let (mut piece, mut part) = unsafe {
+                let shinfo = bindings::skb_shinfo(skb);
                 let first = (&raw const (*shinfo).frags).cast::<bindings::skb_frag_t>();
-                (
-                    core::slice::from_raw_parts(first, (*shinfo).nr_frags.into()),
-                    (*shinfo).frag_list,
-                )
+                let (count, part) = match (*skb).data_len != 0 && bindings::skb_frags_readable(skb)
+                {
+                    true => ((*shinfo).nr_frags.into(), (*shinfo).frag_list),
+                    false => (0, ptr::null_mut()),
+                };
+                let head = Piece {
+                    offset: start,
+                    extent: Extent {
+                        start: (*skb).data,
+                        len: ((*skb).len - (*skb).data_len) as usize,
+                    },
+                    following: ptr::slice_from_raw_parts(first, count),
+                };
+                (head, part)
             };
-            for frag in frags {
-                let len = frag.len as usize;
-                if offset < len {
-                    // SAFETY: The fragment is readable, and a 64-bit kernel has no high memory.
-                    let start = unsafe { bindings::skb_frag_address(frag) }.cast();
-                    return Some(Extent { start, len }.skip(offset));
-                }
-                offset -= len;
+            // SAFETY: The piece has just come from `skb`.
+            if piece.at(offset).is_some() || unsafe { piece.seek(offset) } {
+                return Some(piece);
             }
 
+            // SAFETY: As above.
+            let fragments = unsafe { &*piece.following }.iter();
+            start += piece.extent.len + fragments.map(|it| it.len as usize).sum::<usize>();
             skb = loop {
                 let this = NonNull::new(part)?.as_ptr();
                 // SAFETY: The parts of a `frag_list` live as long as the skb that has it.
                 let (len, next) = unsafe { ((*this).len as usize, bindings::skb_next(this)) };
-                if offset < len {
+                if offset - start < len {
                     break this;
                 }
-                offset -= len;
+                start += len;
                 part = next;
             };
         }
