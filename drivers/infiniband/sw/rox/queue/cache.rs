@@ -25,7 +25,8 @@ use roce::Status;
 
 enum Body {
     User(UserWqe),
-    Kernel(Slot),
+    /// Boxed, so that a process's WQEs take only half the memory.
+    Kernel(KBox<Slot>),
 }
 
 /// The kernel's own copy of a WQE.
@@ -103,7 +104,9 @@ impl<H: WqeHeader> WqeCache<H> {
                     WorkQueue::User(_) | WorkQueue::Shared(_, None) => {
                         Body::User(UserWqe::new(shape)?)
                     }
-                    WorkQueue::Kernel(_) | WorkQueue::Shared(..) => Body::Kernel(new_slot(shape)?),
+                    WorkQueue::Kernel(_) | WorkQueue::Shared(..) => {
+                        Body::Kernel(KBox::new(new_slot(shape)?, GFP_KERNEL)?)
+                    }
                 },
             };
             entries.push(wqe, GFP_KERNEL_ACCOUNT)?;
