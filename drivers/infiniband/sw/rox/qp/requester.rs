@@ -74,8 +74,8 @@ use support::{
 const BACKOFF_STEP_NS: u64 = 10_000;
 const MAX_BACKOFF_NS: u64 = 1_000_000;
 
-/// The doorbell of a longer WQE is never postponed. Several such WQEs would exceed a run's budget,
-/// and pass to a worker that has to compete for a CPU with the processes that poll.
+/// The doorbell of a longer WQE is postponed only for a process that sleeps. Several such WQEs
+/// exceed a run's budget, and pass to a worker that would compete for a CPU with one that polls.
 const MAX_POSTPONED_BYTES: u32 = 4096;
 
 /// Why a half stopped with work left, and so what will run it again.
@@ -160,7 +160,7 @@ impl SendHalf {
     /// Takes a doorbell, and returns whether the timer will run the half for it a little later.
     #[inline]
     pub(super) fn postpone(&mut self, qp: &Qp) -> bool {
-        if self.wqes.last_length() > MAX_POSTPONED_BYTES {
+        if self.wqes.last_length() > MAX_POSTPONED_BYTES && !qp.send_cq.is_waited_for() {
             return false;
         }
         let mut now_ns = 0;

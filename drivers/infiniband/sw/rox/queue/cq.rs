@@ -80,6 +80,8 @@ struct State {
     overrun: bool,
     /// The latest timestamp.
     stamp: u64,
+    /// What `producer` was when the process last armed the CQ in its ring.
+    armed_at: Option<u32>,
 }
 
 impl State {
@@ -216,15 +218,22 @@ impl Cq {
 
     /// Arms the CQ if its process has asked for that in the ring, which saves it a system call.
     #[inline]
-    fn take_arm_requests(&self, state: &State) {
+    fn take_arm_requests(&self, state: &mut State) {
         let Store::User(ring) = &state.store else {
             return;
         };
         for solicited_only in [false, true] {
             if ring.take_arm_request(solicited_only) {
                 self.notifier.arm(solicited_only);
+                state.armed_at = Some(state.producer);
             }
         }
+    }
+
+    /// Returns whether its process waits for events: it has asked for one within a ring of CQEs.
+    pub(crate) fn is_waited_for(&self) -> bool {
+        let state = self.state.lock();
+        (state.armed_at).is_some_and(|it| state.producer.wrapping_sub(it) <= state.capacity)
     }
 
     /// Moves a process's completions to `new`, unless there are more than `limit` of them.
@@ -251,7 +260,7 @@ impl Cq {
                 continue;
             }
             new.copy_from(&old, copied, count)?;
-            self.take_arm_requests(&state);
+            self.take_arm_requests(&mut state);
             new.set_consumer(consumer);
             new.set_producer(producer);
             state.capacity = new.capacity();
@@ -339,6 +348,7 @@ impl Cq {
                 producer: 0,
                 overrun: false,
                 stamp: 0,
+                armed_at: None,
             }),
             clock: init.timestamps.then_some(clock),
             notifier: init.notifier,

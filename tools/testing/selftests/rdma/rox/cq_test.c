@@ -147,6 +147,19 @@ TEST_F(pair, command_arms_as_the_ring_does)
 	}
 }
 
+TEST_F(pair, long_requests_complete_for_a_process_that_sleeps)
+{
+	const int depth = 32, len = 32768;
+	struct end *a = &CONNECT(.depth = depth, .size = depth * len, .channel = true)->a;
+
+	/* Many more requests than it takes for doorbell moderation to try a delay */
+	for (int round = 0; round < 16; round++) {
+		ASSERT_EQ(0, ibv_req_notify_cq(a->cq, 0));
+		ASSERT_TRUE(streams(a, round % 2 ? IBV_WR_SEND : IBV_WR_RDMA_READ, depth, len));
+		ASSERT_TRUE(notified(a));
+	}
+}
+
 TEST_F(pair, poll_takes_what_was_asked)
 {
 	struct ibv_wc wcs[8];
