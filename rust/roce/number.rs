@@ -150,10 +150,9 @@ impl Mtu {
     /// Returns the bytes in that many full packets, or `u32::MAX` if there are more.
     #[inline]
     pub const fn span(self, packets: u32) -> u32 {
-        if packets > u32::MAX >> self.shift() {
-            u32::MAX
-        } else {
-            packets << self.shift()
+        match (packets as u64) << self.shift() {
+            bytes if bytes > u32::MAX as u64 => u32::MAX,
+            bytes => bytes as u32,
         }
     }
 

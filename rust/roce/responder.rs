@@ -423,7 +423,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     }
 
     /// Records that the response from the last [`Responder::peek`] was sent.
-    #[inline]
+    #[inline(always)]
     pub fn sent(&mut self, queue: &mut impl ReceiveQueue, answer: &ResponseBurst) {
         self.throttle.sent(answer.response.packet_count());
         self.pending_ack.acknowledged_before(answer.response.psn);

@@ -149,7 +149,10 @@ impl Requester {
             _ => 0,
         };
         let from = response.mtu.span(old);
-        let response = response.slice(old, total);
+        let response = match old {
+            0 => *response,
+            _ => response.slice(old, total),
+        };
 
         let Some(position) = self.outstanding(response.psn) else {
             sink.count(Event::UnexpectedAck, total);
@@ -278,7 +281,7 @@ impl Requester {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_executed(&mut self, queue: &mut impl SendQueue, position: u64) {
         let from = core::mem::replace(&mut self.executed, position);
         if self.path == Path::Network {
@@ -288,7 +291,7 @@ impl Requester {
     }
 
     /// Returns the oldest WQE, which has been sent.
-    #[inline]
+    #[inline(always)]
     fn oldest(&mut self, queue: &mut impl SendQueue) -> Option<Request> {
         let request = queue.request(self.acked.index).and_then(Result::ok);
         if request.is_none() {
@@ -317,7 +320,7 @@ impl Requester {
 
     /// Advances `acked` by up to `most` packets of the oldest WQE. Returns whether the WQE
     /// completed.
-    #[inline]
+    #[inline(always)]
     fn advance_acked(&mut self, queue: &mut impl SendQueue, request: &Request, most: u32) -> bool {
         let mtu = self.config.mtu;
         let rest = request.psn_count(mtu).saturating_sub(self.acked.packet);
@@ -337,7 +340,7 @@ impl Requester {
     }
 
     /// Completes the executed local WQEs that have become the oldest.
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire_local(&mut self, queue: &mut impl SendQueue) {
         while self.acked.index != self.first_unstarted
             && matches!(queue.request(self.acked.index), Some(Ok(it)) if it.verb == Verb::Local)

@@ -205,7 +205,7 @@ impl Requester {
     }
 
     /// Charges the pacer for packets that were sent, or that a READ has requested.
-    #[inline]
+    #[inline(always)]
     pub(super) fn charge(&mut self, packets: u32) {
         if self.has_window() {
             // A retransmitted part of a READ keeps its size, which can exceed a shrunken window.

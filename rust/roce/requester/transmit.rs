@@ -30,7 +30,7 @@ impl Requester {
     ///
     /// Retransmissions precede new packets. The burst is offered again until [`Requester::sent`] or
     /// [`Requester::fault`] is called. Finding a malformed WQE may fail the requester.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, queue: &mut impl SendQueue, limit: u32) -> Option<Transmit> {
         self.local_due = false;
         if self.state != State::Running
@@ -83,7 +83,7 @@ impl Requester {
     }
 
     /// Builds a READ, atomic or FLUSH request for `packets` response packets from `cursor` on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn rd_atomic_request(
         &self,
         request: &Request,
@@ -152,7 +152,7 @@ impl Requester {
     }
 
     /// Returns the WQE at `next`, if it is valid, may start and has packets to send.
-    #[inline]
+    #[inline(always)]
     fn next_request(&mut self, queue: &mut impl SendQueue) -> Option<Request> {
         let index = self.next.index;
         if self.fault.is_some()
@@ -179,7 +179,7 @@ impl Requester {
     /// Call this also for a burst that was dropped for lack of a route or of memory: the timer then
     /// retransmits it until the retries run out. On UC and UD, a WQE completes when its last packet
     /// is recorded here.
-    #[inline]
+    #[inline(always)]
     pub fn sent(&mut self, queue: &mut impl SendQueue, transmit: &Transmit) {
         let burst = &transmit.burst;
         let psns = burst.psn_count(self.config.mtu);
@@ -205,7 +205,7 @@ impl Requester {
     }
 
     /// Records the first transmission of `psns` PSNs, and returns the position after them.
-    #[inline]
+    #[inline(always)]
     fn sent_new(&mut self, transmit: &Transmit, psns: u32) -> u64 {
         let burst = &transmit.burst;
         if transmit.index == self.first_unstarted {

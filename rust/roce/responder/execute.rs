@@ -214,7 +214,7 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
     }
 
     /// Returns the message that `piece` begins or continues, if its opcodes and lengths are valid.
-    #[inline]
+    #[inline(always)]
     fn validate(&self, piece: &Burst) -> Result<Message, RequestError> {
         let is_send = piece.operation == Operation::Send;
         let message = match self.message {

@@ -39,7 +39,14 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                 // UC and UD accept a first packet with any PSN. An unfinished WQE is reused.
                 (self.config.psn, self.message) = (burst.psn, None);
             }
-            let piece = self.next_piece(burst, done, most);
+            let part;
+            let piece = match self.piece_len(burst, done).min(most) {
+                count if done == 0 && count >= total && burst.last => burst,
+                count => {
+                    part = burst.slice(done, count);
+                    &part
+                }
+            };
             let mut packets = piece.packet_count();
             let ahead = piece.psn.since(self.config.psn);
             if self.config.service != Service::Rc {
@@ -50,12 +57,12 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
                     continue;
                 }
             } else if ahead != 0 {
-                self.out_of_order(sink, &piece, ahead, burst.mtu.span(done));
+                self.out_of_order(sink, piece, ahead, burst.mtu.span(done));
                 done = done.wrapping_add(packets);
                 continue;
             }
 
-            match self.execute(sink, &piece, burst.mtu.span(done)) {
+            match self.execute(sink, piece, burst.mtu.span(done)) {
                 Ok(()) => {}
                 Err(ExecuteError::Rnr) => {
                     packets = 1;
@@ -93,10 +100,10 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
         outcome
     }
 
-    /// Returns up to `most` packets from packet `start` on: all duplicate, all early or all in
+    /// Returns how many packets from packet `start` on would be all duplicate, all early or all in
     /// order.
     #[inline]
-    fn next_piece(&self, burst: &Burst, start: u32, most: u32) -> Burst {
+    fn piece_len(&self, burst: &Burst, start: u32) -> u32 {
         let psn = burst.psn.plus(start);
         let rest = burst.packet_count().wrapping_sub(start);
         // Split off a last packet that consumes a receive WQE for a WRITE or invalidates an rkey,
@@ -105,13 +112,12 @@ impl<S: DerefMut<Target = [Resource]>> Responder<S> {
             Operation::Write => burst.immediate.is_some(),
             _ => burst.invalidate.is_some(),
         };
-        let count = match psn.since(self.config.psn) {
+        match psn.since(self.config.psn) {
             0 if last_differs && burst.last => rest.wrapping_sub(1).max(1),
             0 => rest,
             ahead @ ..Psn::HALF => Psn::HALF.wrapping_sub(ahead),
             _ => self.config.psn.since(psn),
-        };
-        burst.slice(start, count.min(most))
+        }
     }
 
     /// Handles early or duplicate RC packets, whose payload is at `offset` in the sink.

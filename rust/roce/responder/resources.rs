@@ -129,13 +129,20 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         }
     }
 
+    /// Returns the slot that lies `age` after the oldest, which must be at most once round.
+    #[inline]
+    fn slot(&self, age: usize) -> usize {
+        let slot = self.start.wrapping_add(age);
+        slot.checked_sub(self.slots.len()).unwrap_or(slot)
+    }
+
     /// Returns the resource that has `age` older ones.
     #[inline]
     fn get(&mut self, age: usize) -> Option<&mut Resource> {
         if age >= self.len {
             return None;
         }
-        let slot = self.start.wrapping_add(age).checked_rem(self.slots.len())?;
+        let slot = self.slot(age);
         self.slots.get_mut(slot)
     }
 
@@ -195,11 +202,7 @@ impl<S: DerefMut<Target = [Resource]>> Resources<S> {
         if self.len < self.slots.len() {
             self.len = self.len.wrapping_add(1);
         } else {
-            self.start = self
-                .start
-                .wrapping_add(1)
-                .checked_rem(self.len)
-                .unwrap_or(0);
+            self.start = self.slot(1);
             self.first_owed = self.first_owed.saturating_sub(1);
         }
         if let Some(newest) = self.get(self.len.wrapping_sub(1)) {

@@ -102,7 +102,7 @@ fn take<T: FromBytes>(bytes: &mut &[u8]) -> Result<T, ParseError> {
 ///
 /// Whatever `head` holds beyond `len` does not matter. MigReq, FECN, BECN and reserved bits are
 /// ignored.
-#[inline]
+#[inline(always)]
 pub fn parse(head: &[u8], len: usize) -> Result<Packet, ParseError> {
     let head = head.get(..len).unwrap_or(head);
     let mut rest = head;
@@ -119,24 +119,24 @@ pub fn parse(head: &[u8], len: usize) -> Result<Packet, ParseError> {
         (opcode::RC, opcode::READ_RESPONSE_FIRST..=opcode::ATOMIC_ACKNOWLEDGE) => {
             Body::Response(parse_response(&bth, &mut rest)?)
         }
-        (opcode::RC, opcode::ATOMIC_WRITE) if len != ATOMIC_WRITE_LEN || pad != 0 => {
-            Body::Request(request(&bth, Service::Rc, Operation::Unsupported(code)))
-        }
-        (opcode::RC, _) => Body::Request(parse_request(&bth, Service::Rc, &mut rest)?),
-        (opcode::UC, ..opcode::READ_REQUEST) => {
-            Body::Request(parse_request(&bth, Service::Uc, &mut rest)?)
-        }
+        (opcode::RC, _) => Body::Request(request(&bth, Service::Rc)),
+        (opcode::UC, ..opcode::READ_REQUEST) => Body::Request(request(&bth, Service::Uc)),
         (opcode::UD, place::ONLY | place::ONLY_IMMEDIATE) => {
             let raw: RawDeth = take(&mut rest)?;
             let deth = Deth {
                 qkey: raw.qkey.get(),
                 source: Qpn(raw.source.get() & MASK_24),
             };
-            Body::Datagram(parse_request(&bth, Service::Ud, &mut rest)?, deth)
+            Body::Datagram(request(&bth, Service::Ud), deth)
         }
         _ if bth.opcode == opcode::CNP => take::<CnpReserved>(&mut rest).map(|_| Body::Cnp)?,
         _ => return Err(ParseError::Opcode),
     };
+    if let Body::Request(burst) | Body::Datagram(burst, _) = &mut body {
+        if code != opcode::ATOMIC_WRITE || (len == ATOMIC_WRITE_LEN && pad == 0) {
+            parse_request(burst, code, &mut rest)?;
+        }
+    }
 
     let header_len = head.len().wrapping_sub(rest.len());
     let payload_len = len
@@ -174,12 +174,12 @@ pub fn parse(head: &[u8], len: usize) -> Result<Packet, ParseError> {
 const ATOMIC_WRITE_LEN: usize =
     size_of::<Bth>() + size_of::<RawReth>() + ATOMIC_LEN as usize + ICRC_LEN;
 
-/// Returns a single-packet request, with only the fields that the BTH gives.
+/// Returns a single-packet request, with only the fields that do not depend on its opcode.
 #[inline]
-fn request(bth: &Bth, service: Service, operation: Operation) -> Burst {
+fn request(bth: &Bth, service: Service) -> Burst {
     Burst {
         service,
-        operation,
+        operation: Operation::Unsupported(bth.opcode & !opcode::SERVICE_MASK),
         psn: Psn::new(bth.psn.get()),
         length: 0,
         mtu: Mtu::MAX,
@@ -203,11 +203,9 @@ fn take_reth(rest: &mut &[u8]) -> Result<Reth, ParseError> {
     })
 }
 
-/// Reads a request's extension headers. The burst's length is left at zero.
-#[inline]
-fn parse_request(bth: &Bth, service: Service, rest: &mut &[u8]) -> Result<Burst, ParseError> {
-    let code = bth.opcode & !opcode::SERVICE_MASK;
-    let mut burst = request(bth, service, Operation::Unsupported(code));
+/// Adds to `burst` what its opcode `code` and its extension headers say.
+#[inline(always)]
+fn parse_request(burst: &mut Burst, code: u8, rest: &mut &[u8]) -> Result<(), ParseError> {
     match code {
         ..opcode::READ_REQUEST => {
             let place;
@@ -262,11 +260,11 @@ fn parse_request(bth: &Bth, service: Service, rest: &mut &[u8]) -> Result<Burst,
         }
         _ => {}
     }
-    Ok(burst)
+    Ok(())
 }
 
 /// Reads a response's extension headers. Its length is left at zero.
-#[inline]
+#[inline(always)]
 fn parse_response(bth: &Bth, rest: &mut &[u8]) -> Result<Response, ParseError> {
     let code = bth.opcode;
     let mut response = Response {

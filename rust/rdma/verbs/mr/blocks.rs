@@ -29,11 +29,8 @@ impl Extent {
         let skipped = position & (size - 1);
         let start = block.wrapping_add(skipped);
 
-        let mut len = size - skipped;
-        for next in following {
-            if len >= max || *next != start.wrapping_add(len) {
-                break;
-            }
+        let (mut len, mut following) = (size - skipped, following.iter());
+        while len < max && following.next() == Some(&start.wrapping_add(len)) {
             len += size;
         }
         (max != 0).then_some((start as *mut u8, len.min(max)))

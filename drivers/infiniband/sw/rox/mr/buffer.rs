@@ -267,7 +267,7 @@ impl Payload for BufferCursor<'_> {
 }
 
 /// Fills the whole range of `destination` from `offset` in `source`.
-#[inline]
+#[inline(always)]
 pub(crate) fn copy(
     mut destination: BufferCursor<'_>,
     source: &mut impl Payload,

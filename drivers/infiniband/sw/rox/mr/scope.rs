@@ -258,7 +258,7 @@ impl<'a> KeyScope<'a> {
     /// Returns whether the key in `range` gives `access` to all of it, present or not.
     ///
     /// The key is an rkey if `access` is a peer's, and otherwise an lkey.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allow(&self, range: &Sge, access: Access) -> bool {
         self.cached(range, access).is_some() || self.hold(range, access).is_some()
     }

@@ -30,7 +30,10 @@ use roce::{
     Qpn, //
 };
 use support::{
-    mm::span::Span,
+    mm::span::{
+        Span,
+        SpanMut, //
+    },
     net::Datagrams, //
 };
 
@@ -49,15 +52,15 @@ fn for_each_span(
     Some(())
 }
 
-/// Copies the first `N` of `bytes`, with zeros for any that it lacks.
-#[inline]
+/// Copies the first `N` of `bytes`. If there are fewer, the rest of the copy means nothing.
+#[inline(always)]
 fn read<const N: usize>(datagrams: &Datagrams, bytes: &Range<usize>) -> Option<[u8; N]> {
     let mut copy = [0; N];
-    let first = datagrams.span(bytes.start, bytes.len());
-    if first.is_some_and(|it| it.len() >= N && it.read(&mut copy) == N) {
+    let first = datagrams.span(bytes.start, N);
+    if first.is_some_and(|it| it.len() == N && it.read(&mut copy) == N) {
         return Some(copy);
     }
-    let mut room = support::mm::span::SpanMut::from(&mut copy[..]);
+    let mut room = SpanMut::from(&mut copy[..]);
     let end = bytes.end.min(bytes.start.wrapping_add(N));
     for_each_span(datagrams, bytes.start..end, |span| {
         room.write(span);
@@ -75,7 +78,7 @@ struct IcrcCheck {
 
 impl IcrcCheck {
     /// Checks packet number `index` of the batch, which lies at `bytes` and begins with `bth`.
-    #[inline]
+    #[inline(always)]
     fn check(
         &mut self,
         datagrams: &Datagrams,
@@ -86,18 +89,17 @@ impl IcrcCheck {
         let head = *bth.first_chunk().ok_or(Counter::RxDropMalformed)?;
         let rest = bytes.start.wrapping_add(icrc::HEAD_LEN)..bytes.end;
 
-        let mut matches = |id| {
-            let mut crc = prefix.begin::<KernelCrc>(id, bytes.len(), head);
-            for_each_span(datagrams, rest.clone(), |span| crc = span.crc32(crc))
-                .is_some_and(|()| icrc::is_valid(crc))
-        };
         // The ICRC covers each packet's own IPv4 id, which a batch does not keep. GSO counts the
         // ids up, and GRO also merges packets whose id stays the same.
-        let is_good = match self.id {
-            Some(id) => matches(id.wrapping_add(index)) || (index != 0 && matches(id)),
-            None => matches(0),
-        };
-        is_good.then_some(()).ok_or(Counter::RxIcrcEncapsulated)
+        let mut id = self.id.map_or(0, |first| first.wrapping_add(index));
+        loop {
+            let mut crc = prefix.begin::<KernelCrc>(id, bytes.len(), head);
+            let read = for_each_span(datagrams, rest.clone(), |span| crc = span.crc32(crc));
+            if read.is_some() && icrc::is_valid(crc) {
+                return Ok(());
+            }
+            id = (self.id.filter(|first| *first != id)).ok_or(Counter::RxIcrcEncapsulated)?;
+        }
     }
 }
 
@@ -160,7 +162,7 @@ impl<'a> RxBatch<'a> {
         Self::open(datagrams, bytes, None, joins)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(
         datagrams: &'a Datagrams,
         rest: Range<usize>,
@@ -220,7 +222,7 @@ impl<'a> RxBatch<'a> {
     /// Moves to the next packet if it is valid, as long as the current one, and has this `bth`.
     ///
     /// It is not parsed, so [`Self::advance`] must follow.
-    #[inline]
+    #[inline(always)]
     fn skip_predicted(&mut self, bth: &[u8; BTH_LEN]) -> bool {
         let (datagrams, size) = (self.datagrams, self.datagrams.segment_size());
         let (index, start) = (

@@ -101,7 +101,7 @@ struct TxBatch<'a> {
 
 impl TxBatch<'_> {
     /// Appends a packet with the IPv4 id `id`: its headers, payload, padding and ICRC.
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         id: u16,
@@ -190,7 +190,7 @@ impl<'a> Transmitter<'a> {
     /// Adds a packet, and returns whether its payload could be read.
     ///
     /// A packet that this host drops is counted, and is then as good as lost on the wire.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, packet: &TxPacket<'_>, payload: &mut impl Payload) -> bool {
         let added = self.try_add(packet, payload);
         added.map_or_else(|error| self.give_up(error), |()| true)
@@ -212,7 +212,7 @@ impl<'a> Transmitter<'a> {
     }
 
     /// Adds a packet. After an error, the caller must call [`Self::give_up`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_add(
         &mut self,
         packet: &TxPacket<'_>,
@@ -227,8 +227,7 @@ impl<'a> Transmitter<'a> {
             Some(sizes) => sizes,
             None => {
                 self.flush();
-                let batch = self.begin(packet.destination, len, packet.expected)?;
-                grown(self.batch.insert(batch)).ok_or(EMSGSIZE)?
+                grown(self.begin(packet.destination, len, packet.expected)?).ok_or(EMSGSIZE)?
             }
         };
         let batch = self.batch.as_mut().ok_or(ENOMEM)?;
@@ -264,20 +263,25 @@ impl<'a> Transmitter<'a> {
     }
 
     /// Begins a batch of about `expected` packets of `len` bytes.
-    fn begin(&self, destination: &Destination, len: usize, expected: usize) -> Result<TxBatch<'a>> {
+    fn begin(
+        &mut self,
+        destination: &Destination,
+        len: usize,
+        expected: usize,
+    ) -> Result<&TxBatch<'a>> {
         let size = len.saturating_mul(expected.min(self.endpoint.batch_limit.get()));
         let skb = self.allocate(destination, size)?;
 
         let gso = self.network.switches.gso.load(Relaxed) && skb.can_be_segmented();
         let limit = if gso { wire::Batch::MAX_SEGMENTS } else { 1 };
         self.endpoint.batch_limit.set(limit);
-        Ok(TxBatch {
+        Ok(self.batch.insert(TxBatch {
             prefix: icrc::Prefix::new(skb.ip_header(), skb.udp_header()).ok_or(EINVAL)?,
             skb,
             destination: *destination,
             sizes: wire::Batch::new(limit),
             payload_bytes: 0,
-        })
+        }))
     }
 
     /// Sends all that has been added.
@@ -289,13 +293,22 @@ impl<'a> Transmitter<'a> {
     }
 
     fn send_batch(&mut self) {
-        let Some(batch) = self.batch.take().filter(|it| it.sizes.segments() != 0) else {
+        let Some(TxBatch {
+            skb,
+            destination,
+            sizes,
+            payload_bytes,
+            ..
+        }) = self.batch.take()
+        else {
             return;
         };
-        let sizes = batch.sizes;
+        if sizes.segments() == 0 {
+            return;
+        }
         let packets = sizes.segments() as u32;
-        self.endpoint.count_sent(packets, batch.payload_bytes);
-        if matches!(batch.destination, Destination::Datagram { address, .. }
+        self.endpoint.count_sent(packets, payload_bytes);
+        if matches!(destination, Destination::Datagram { address, .. }
             if is_multicast(address.destination))
         {
             self.endpoint.count(Counter::TxMulticastPkts, packets);
@@ -313,7 +326,7 @@ impl<'a> Transmitter<'a> {
         let is_watched = !endpoint.has_window && packets > 1;
         let charged = || if is_watched { endpoint.charged() } else { 0 };
         let before = charged();
-        if let Err(error) = (batch.skb).send(sizes.bytes(), sizes.segment_size(), segmentation) {
+        if let Err(error) = skb.send(sizes.bytes(), sizes.segment_size(), segmentation) {
             self.count_refusal(error, packets);
         }
         (endpoint.backpressure).sent(sizes.bytes(), (before, charged()));

@@ -139,7 +139,7 @@ impl<'a> PacketWriter<'a> {
     }
 
     /// Adds `count` packets for the peer, each as its headers and its payload's offset and length.
-    #[inline]
+    #[inline(always)]
     fn add_all(
         &mut self,
         packets: impl Iterator<Item = (Headers, u32, u32)>,
@@ -162,7 +162,7 @@ impl<'a> PacketWriter<'a> {
     }
 
     /// Adds one packet, and returns whether its payload could be read.
-    #[inline]
+    #[inline(always)]
     fn add(
         &mut self,
         destination: &Destination,

@@ -202,13 +202,13 @@ fn bind(window: Remote, args: abi::rox_bind_args) -> Option<Action> {
     }))
 }
 
-#[inline]
+#[inline(always)]
 fn action(wqe: &abi::rox_send_wqe, datagrams: bool) -> Option<Action> {
     let memory = Remote {
         address: wqe.remote_addr,
         rkey: wqe.rkey,
     };
-    let plain = |action| (wqe.args == [0; 4]).then_some(action);
+    let plain = |action| matches!(wqe.args, [0, 0, 0, 0]).then_some(action);
     match wqe.opcode.into() {
         abi::IB_UVERBS_WR_SEND | abi::IB_UVERBS_WR_SEND_WITH_IMM if datagrams => {
             Some(datagram(transmute!(wqe.args)))

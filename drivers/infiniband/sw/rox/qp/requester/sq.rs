@@ -108,7 +108,7 @@ fn describe(wqe: &Wqe<SendHeader>) -> Result<Request, Status> {
 }
 
 /// Checks a new WQE before any part of it is sent, and returns the status that it fails with.
-#[inline]
+#[inline(always)]
 fn check(
     qp: &Qp,
     endpoint: &Endpoint,
@@ -237,7 +237,7 @@ impl<'a, P> SqView<'a, P> {
 }
 
 impl<P> SendQueue for SqView<'_, P> {
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, index: u32) -> Option<Result<Request, Status>> {
         if let Some(wqe) = self.wqes.get(index) {
             return Some(describe(wqe));
@@ -252,7 +252,7 @@ impl<P> SendQueue for SqView<'_, P> {
         Some(describe(wqe))
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, status: Status) {
         let qp = self.qp;
         let Some(oldest) = self.wqes.get(self.wqes.oldest()) else {

@@ -150,11 +150,13 @@ impl TxContext<'_> {
     }
 
     /// Opens the part of a WQE's buffer that a burst carries.
-    #[inline]
+    #[inline(always)]
     fn payload<'a>(queue: &'a SqView<'_, ()>, transmit: &Transmit) -> BufferCursor<'a> {
-        let wqe = queue.wqes.get(transmit.index);
-        let buffer = wqe.map_or(Buffer::EMPTY, |wqe| wqe.buffer(&queue.qp.sq));
         let (offset, length) = (transmit.offset, transmit.burst.length);
+        let wqe = (length != 0)
+            .then(|| queue.wqes.get(transmit.index))
+            .flatten();
+        let buffer = wqe.map_or(Buffer::EMPTY, |wqe| wqe.buffer(&queue.qp.sq));
         BufferCursor::new(buffer, queue.keys(), Access::LOCAL_READ, offset, length)
     }
 
@@ -221,14 +223,13 @@ impl TxContext<'_> {
             }
         }
         self.writer.tx.set_ecn(self.requester.ecn());
-        let mut payload = Self::payload(&self.queue, transmit);
-        let sent = match &to.datagram {
-            Some((route, deth)) => self
-                .writer
-                .datagram(route, to.qpn, *deth, burst, &mut payload),
-            None => self.writer.burst(burst, &mut payload),
+        let sent = {
+            let payload = &mut Self::payload(&self.queue, transmit);
+            match &to.datagram {
+                Some((route, deth)) => (self.writer).datagram(route, to.qpn, *deth, burst, payload),
+                None => self.writer.burst(burst, payload),
+            }
         };
-        drop(payload);
         budget.has_sent |= BurstError::progress(&sent, burst).0 != 0;
         self.record(transmit, sent)
     }
@@ -328,7 +329,7 @@ impl TxContext<'_> {
             .unwrap_or_else(|| Self::yield_to_holder(budget))
     }
 
-    #[inline]
+    #[inline(always)]
     fn sent(&mut self, transmit: &Transmit) {
         self.requester.sent(&mut self.queue, transmit);
         if let packets @ 1.. = core::mem::take(&mut self.queue.resent) {
@@ -340,7 +341,7 @@ impl TxContext<'_> {
     }
 
     /// Tells the requester how much of a burst has been sent.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, transmit: &Transmit, result: Result<(), BurstError>) -> Result<(), Pause> {
         match result {
             Ok(()) => self.sent(transmit),

@@ -54,7 +54,7 @@ pub(crate) struct Delivery<'a> {
 
 impl RecvHalf {
     /// Checks, counts and executes a burst.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn execute(
         &mut self,
         qp: &Qp,
@@ -109,7 +109,7 @@ impl RecvHalf {
     }
 
     /// Moves the QP to ERR if a request has failed the responder.
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, qp: &Qp, outcome: &Outcome) {
         if self.responder.is_failed() {
             let (responder, mut queue) = self.split(qp, ());

@@ -118,7 +118,7 @@ impl PendingResponses<'_> {
     }
 
     /// Takes the one ACK or NAK for all bursts since the last, once no response is owed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_ack(&mut self) -> Option<Ack> {
         let ack = self.responder.take_ack()?;
         if let Some((sent, _)) = Counter::of_nak(ack.syndrome) {

@@ -296,7 +296,7 @@ impl<P> ReceiveQueue for RqView<'_, P> {
 }
 
 impl<P: Payload> Sink for RqView<'_, &mut P> {
-    #[inline]
+    #[inline(always)]
     fn check(&mut self, reth: &Reth, right: RemoteAccessKind) -> bool {
         match right {
             RemoteAccessKind::Write | RemoteAccessKind::Read if self.is_denied() => false,
