@@ -150,8 +150,8 @@ enum rox_ring_flags {
  * @unreported: How many of a work queue's finished requests will never have a
  *              completion, modulo 2^32: unsignalled ones that succeeded, and
  *              those that went when a QP was reset or destroyed
- * @arm_any: Set it to 1 and issue a full fence to arm a CQ, as REQ_NOTIFY_CQ does.
- *           The kernel clears it before it raises the event.
+ * @arm_any: Set it to 1 and issue a full fence to arm a CQ. The kernel clears it
+ *           and arms the CQ as it adds the next completion.
  * @arm_solicited: The same, for solicited completions only
  * @reserved1: Zero
  * @flags: enum rox_ring_flags, written by the kernel alone

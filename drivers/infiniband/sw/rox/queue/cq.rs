@@ -230,10 +230,13 @@ impl Cq {
         }
     }
 
-    /// Returns whether its process waits for events: it has asked for one within a ring of CQEs.
+    /// Returns whether its process waits for events: it has lately armed the CQ in its ring.
     pub(crate) fn is_waited_for(&self) -> bool {
+        /// A process that polls more CQEs than this without arming has probably stopped sleeping.
+        const LATELY: u32 = 256;
+
         let state = self.state.lock();
-        (state.armed_at).is_some_and(|it| state.producer.wrapping_sub(it) <= state.capacity)
+        (state.armed_at).is_some_and(|it| state.producer.wrapping_sub(it) <= LATELY)
     }
 
     /// Moves a process's completions to `new`, unless there are more than `limit` of them.
