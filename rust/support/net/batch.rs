@@ -191,6 +191,12 @@ impl<'a> Batch<'a> {
         unsafe { core::slice::from_raw_parts(self.skb.data().sub(len), len) }
     }
 
+    /// Returns whether the datagrams go over IPv6.
+    #[inline]
+    pub fn is_ipv6(&self) -> bool {
+        self.ip_header_len == IPV6_HEADER
+    }
+
     /// Returns the UDP header, whose length and checksum are not yet set.
     #[inline]
     pub fn udp_header(&self) -> &[u8; UDP_HEADER] {

@@ -314,10 +314,9 @@ impl<'a> Transmitter<'a> {
             self.endpoint.count(Counter::TxMulticastPkts, packets);
         }
         let switches = &self.network.switches;
-        let segmentation = match (
-            switches.gso.load(Relaxed),
-            switches.hardware_gso.load(Relaxed),
-        ) {
+        // A card cannot spoil the ICRC over IPv6, which has no id for it to number.
+        let is_safe_in_card = skb.is_ipv6() || switches.hardware_gso.load(Relaxed);
+        let segmentation = match (switches.gso.load(Relaxed), is_safe_in_card) {
             (false, _) if packets == 1 => Segmentation::Never,
             (_, true) => Segmentation::Anywhere,
             _ => Segmentation::InSoftware,

@@ -82,7 +82,8 @@ FIXTURE_TEARDOWN_PARENT(cards)
 		ns_enter((*host)->ns);
 		run("{ ip link delete top; ip link delete bridge; ip link delete port;"
 		    "tc qdisc delete dev card root;"
-		    "ethtool --features card tx on rx-gro-list off rx-udp-gro-forwarding off;"
+		    "ethtool --features card tx on tx-udp-segmentation on;"
+		    "ethtool --features card rx-gro-list off rx-udp-gro-forwarding off;"
 		    "} >/dev/null 2>&1");
 	}
 }
@@ -94,6 +95,17 @@ static bool is_clean(const FIXTURE_VARIANT(cards) * variant, struct port *port)
 	return counts(port, ROX_COUNTER_RX_ICRC_ENCAPSULATED, 0) &&
 	       (variant->in_container || (counts(port, ROX_COUNTER_OUT_OF_SEQUENCE, 0) &&
 					  counts(port, ROX_COUNTER_TX_RETRANSMITTED_PKTS, 0)));
+}
+
+/* QEMU's igb segments any UDP batch wrongly, and over IPv6 rox would give it batches. */
+static void avoid_card_segmentation(const char *addr)
+{
+	if (!strchr(addr, ':'))
+		return;
+	for_each(host, hosts) {
+		ns_enter((*host)->ns);
+		REQUIRE(!run("ethtool --features card tx-udp-segmentation off >/dev/null"));
+	}
 }
 
 static void move_to_cpu(int cpu)
@@ -116,6 +128,7 @@ TEST_F(cards, batches_arrive_whole_and_in_order)
 		struct port *b = port_open(DEVICE_B, (*row)[1]);
 		struct pair *pair = pair_connect(a, b, OPTIONS(.size = 100 * KIB));
 
+		avoid_card_segmentation((*row)[0]);
 		for_each(operation, operations)
 			for (__u32 len = 2 * MTU + 1; len < 100 * KIB; len *= 3)
 				ASSERT_TRUE(streams(&pair->a, *operation, 8, len));
@@ -124,25 +137,38 @@ TEST_F(cards, batches_arrive_whole_and_in_order)
 	}
 }
 
-TEST_F(cards, no_batch_reaches_the_card)
+/* Sends a WRITE of 16 packets, and returns the longest frame that the card is given for it. */
+static ssize_t longest_frame(const char *const ends[2])
 {
-	struct port *a = port_open(DEVICE_A, addresses[0][0]);
-	struct pair *pair = pair_connect(a, port_open(DEVICE_B, addresses[0][1]),
+	struct pair *pair = pair_connect(port_open(DEVICE_A, ends[0]), port_open(DEVICE_B, ends[1]),
 					 OPTIONS(.type = IBV_QPT_UC));
-	int tap, packets = 0;
+	ssize_t longest = 0;
+	int tap;
 
 	ns_enter(host_a.ns);
-	ASSERT_EQ(0, run("ethtool --features card tx on >/dev/null"));
+	REQUIRE(!run("ethtool --features card tx on >/dev/null"));
 	tap = tap_open(host_a.ns, "card", ETH_P_ALL, true);
 
-	ASSERT_EQ(0, post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 16 * MTU));
-	while (packets < 16) {
+	REQUIRE(!post(&pair->a, IBV_WR_RDMA_WRITE, 1, 0, 16 * MTU));
+	for (int packets = 0; packets < 16 && longest < 2 * MTU;) {
 		ssize_t len = recv(tap, NULL, 0, MSG_TRUNC);
 
-		ASSERT_TRUE(len > 0 && len < 2 * MTU)
-			TH_LOG("the card was given %zd bytes", len);
+		REQUIRE(len > 0);
 		packets += len > MTU;
+		if (len > longest)
+			longest = len;
 	}
+	return longest;
+}
+
+TEST_F(cards, no_ipv4_batch_reaches_the_card)
+{
+	EXPECT_LT(longest_frame(addresses[0]), 2 * MTU);
+}
+
+TEST_F(cards, ipv6_batch_reaches_the_card)
+{
+	EXPECT_GT(longest_frame(addresses[1]), 2 * MTU);
 }
 
 /* The first queue is slower than the second, and each CPU has its own. */
@@ -160,6 +186,7 @@ TEST_F(cards, qp_keeps_to_one_transmit_queue)
 		struct port *b = port_open(DEVICE_B, (*row)[1]);
 		struct pair *pair = pair_connect(a, b, OPTIONS());
 
+		avoid_card_segmentation((*row)[0]);
 		/* For IPv4, the stack chooses a socket's queue again once a second. */
 		for (__u64 end = now_ns(CLOCK_MONOTONIC) + 3 * NSEC_PER_SEC / 2;
 		     now_ns(CLOCK_MONOTONIC) < end;) {
