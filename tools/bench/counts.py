@@ -5,6 +5,7 @@ A tracepoint slows what it counts, so no run that is counted is also timed.
 """
 
 import ctypes
+import fcntl
 import os
 import platform
 import struct
@@ -22,6 +23,7 @@ PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 PERF_TYPE_TRACEPOINT = 2
 PERF_ATTR_SIZE_VER0 = 64
 PERF_FLAG_FD_CLOEXEC = 8
+PERF_EVENT_IOC_SET_FILTER = 0x40082406
 ANY = -1
 
 
@@ -49,12 +51,15 @@ def total(counters: list[int]) -> int:
 
 
 class Meter:
-    """The system calls, skbs and context switches of the machine."""
+    """The system calls of perftest, and the skbs and context switches of the machine."""
 
     def __init__(self, cleanup: ExitStack, link: Link):
         cpus = os.sched_getaffinity(0)
         self.link = link
         self.system_calls = [open_counter(cleanup, SYSTEM_CALLS, cpu) for cpu in cpus]
+        for counter in self.system_calls:
+            # This program's own calls vary from run to run, since it polls for the server.
+            fcntl.ioctl(counter, PERF_EVENT_IOC_SET_FILTER, b'comm ~ "ib_*"\0')
         self.freed_skbs = [open_counter(cleanup, tracepoint, cpu)
                            for tracepoint in FREED_SKBS for cpu in cpus]
 

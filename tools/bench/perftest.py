@@ -13,6 +13,8 @@ from results import Result, throughput
 
 # Below the range from which the kernel chooses ports itself.
 SERVER_PORTS = itertools.cycle(range(18515, 30000))
+# With fewer messages, a count would mostly show how the programs' starts differ.
+LEAST_COUNTED = 1000
 
 
 def parse(case: Case, messages: int, output: str, link_bytes: int) -> Result:
@@ -60,6 +62,7 @@ def measure(case: Case, driver: str, link: Link, messages: int) -> Result:
 
 def count(case: Case, driver: str, link: Link, messages: int) -> dict[str, float]:
     """Return the events for each message: what a long run has more than a short one."""
+    messages = max(messages, LEAST_COUNTED)
     with ExitStack() as cleanup:
         meter = Meter(cleanup, link)
         start = meter.read()
