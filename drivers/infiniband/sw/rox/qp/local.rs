@@ -70,6 +70,8 @@ impl<'a> LocalPeer<'a> {
 pub(super) struct LocalResponder<'a> {
     peer: &'a Qp,
     half: &'a mut RecvHalf,
+    /// The peer has been found to be connected to the sender, which the locks keep true.
+    is_paired: bool,
 }
 
 impl LocalResponder<'_> {
@@ -80,7 +82,13 @@ impl LocalResponder<'_> {
         bh: &BhDisabled,
         borrow: impl FnOnce(&mut LocalResponder<'_>) -> R,
     ) -> Option<R> {
-        (peer.recv).try_with(peer, bh, |half| borrow(&mut LocalResponder { peer, half }))
+        (peer.recv).try_with(peer, bh, |half| {
+            borrow(&mut LocalResponder {
+                peer,
+                half,
+                is_paired: false,
+            })
+        })
     }
 
     #[inline]
@@ -113,6 +121,20 @@ impl LocalResponder<'_> {
         executed
     }
 
+    /// Returns whether the peer's responses are for `qp`, and if so leaves them for it to fetch.
+    #[inline]
+    fn pair_with(&mut self, qp: &Qp, endpoint: &Endpoint) -> bool {
+        if self.half.endpoint.addresses() != endpoint.addresses().map(AddressPair::reversed) {
+            return false;
+        }
+        self.half.is_fetched_from =
+            self.half.endpoint.remote_qpn().map(Qpn::get) == Some(qp.number);
+        if !self.half.is_fetched_from {
+            self.peer.defer();
+        }
+        self.half.is_fetched_from
+    }
+
     /// Gives `requester` the peer's responses and its ACK. If some are left, returns why.
     #[inline]
     pub(super) fn fetch_responses(
@@ -122,16 +144,10 @@ impl LocalResponder<'_> {
         budget: &mut Budget,
     ) -> Option<Pause> {
         let (qp, endpoint, peer) = (queue.qp, queue.endpoint, self.peer);
-        // Responses are only for the QP that the peer is connected to.
-        if self.half.endpoint.addresses() != endpoint.addresses().map(AddressPair::reversed) {
+        self.is_paired = self.is_paired || self.pair_with(qp, endpoint);
+        if !self.is_paired {
             return None;
         }
-        if self.half.endpoint.remote_qpn().map(Qpn::get) != Some(qp.number) {
-            self.half.is_fetched_from = false;
-            peer.defer();
-            return None;
-        }
-        self.half.is_fetched_from = true;
 
         let (mut pending, peer_endpoint) = self.half.pending_responses(peer);
         while pending.are_owed() {

@@ -13,6 +13,7 @@ use crate::base::{
     port::Port,
     trace, //
 };
+use core::cell::Cell;
 use kernel::{
     prelude::*,
     sync::{
@@ -38,7 +39,9 @@ pub(crate) enum Role {
 ///
 /// Each half has its own copy, which it updates without atomic operations.
 #[repr(align(64))]
-struct HotCounters([Atomic<u64>; 8]);
+struct HotCounters([Atomic<u64>; HOT]);
+
+const HOT: usize = 8;
 
 /// A QP's own counters.
 pub(crate) struct QpCounters {
@@ -95,6 +98,8 @@ pub(crate) struct HalfStats {
     pub(crate) qpn: u32,
     pub(crate) bound: Option<Arc<BoundSet>>,
     own: Arc<QpCounters>,
+    /// The values of the half's [`HotCounters`], since loading an atomic takes a call.
+    hot: [Cell<u64>; HOT],
     pub(crate) role: Role,
 }
 
@@ -105,6 +110,7 @@ impl HalfStats {
             qpn,
             bound: None,
             own: own.clone(),
+            hot: Default::default(),
             role,
         }
     }
@@ -124,8 +130,11 @@ impl HalfStats {
             Role::Requester => &self.own.requester,
             Role::Responder => &self.own.responder,
         };
-        match hot.0.get(counter as usize) {
-            Some(value) => value.store(value.load(Relaxed).wrapping_add(amount.into()), Relaxed),
+        match (self.hot.get(counter as usize)).zip(hot.0.get(counter as usize)) {
+            Some((value, published)) => {
+                value.set(value.get().wrapping_add(amount.into()));
+                published.store(value.get(), Relaxed);
+            }
             None => self.own.add(counter, amount),
         }
         match &self.bound {

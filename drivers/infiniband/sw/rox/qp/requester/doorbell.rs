@@ -8,7 +8,7 @@
 //! tries the delay, and keeps it for as long as it makes each WQE cheaper.
 
 /// A delay is as long as this many requests took without one, to repay the cost of its timer.
-const DELAY_IN_REQUESTS: u64 = 8;
+const DELAY_IN_REQUESTS: u64 = 4;
 
 /// The longest delay.
 const MAX_DELAY_NS: u64 = 50_000;
