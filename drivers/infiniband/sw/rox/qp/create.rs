@@ -214,7 +214,7 @@ pub(crate) fn create_qp(
         let number = if init.kind == Type::Gsi { 1 } else { index };
         let endpoint = move |role, counters: &Arc<QpCounters>| {
             let has_window = init.kind == Type::Rc && role == Role::Requester;
-            Endpoint::new(HalfStats::new(port, number, counters, role), has_window)
+            HalfStats::new(port, number, counters, role).map(|it| Endpoint::new(it, has_window))
         };
         let strict = Strict::new(&options, &waker);
         try_pin_init!(Qp {
@@ -222,11 +222,11 @@ pub(crate) fn create_qp(
             bh_work <- Work::in_bh(waker.clone()),
             // Each half is made only here, so that the two never take up the stack together.
             send <- {
-                let half = SendHalf::new(sends, endpoint(Role::Requester, &counters));
+                let half = SendHalf::new(sends, endpoint(Role::Requester, &counters)?);
                 Half::new(new_spinlock!(half, "rox_send_half"), device, waker.clone())?
             },
             recv <- {
-                let half = RecvHalf::new(receives, endpoint(Role::Responder, &counters));
+                let half = RecvHalf::new(receives, endpoint(Role::Responder, &counters)?);
                 Half::new(new_spinlock!(half, "rox_receive_half"), device, waker)?
             },
             sq,

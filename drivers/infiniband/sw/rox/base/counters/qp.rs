@@ -99,20 +99,20 @@ pub(crate) struct HalfStats {
     pub(crate) bound: Option<Arc<BoundSet>>,
     own: Arc<QpCounters>,
     /// The values of the half's [`HotCounters`], since loading an atomic takes a call.
-    hot: [Cell<u64>; HOT],
+    hot: KBox<[Cell<u64>; HOT]>,
     pub(crate) role: Role,
 }
 
 impl HalfStats {
-    pub(crate) fn new(port: &Port, qpn: u32, own: &Arc<QpCounters>, role: Role) -> Self {
-        Self {
+    pub(crate) fn new(port: &Port, qpn: u32, own: &Arc<QpCounters>, role: Role) -> Result<Self> {
+        Ok(Self {
             port: port.clone(),
             qpn,
             bound: None,
             own: own.clone(),
-            hot: Default::default(),
+            hot: KBox::new(Default::default(), GFP_KERNEL_ACCOUNT)?,
             role,
-        }
+        })
     }
 
     /// Adds to a counter, and traces the event if it is a drop.
